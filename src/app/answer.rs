@@ -10,7 +10,7 @@ use super::client::MAX_JUDGED_BYTES;
 use super::results;
 use crate::config::SuccessWhen;
 use crate::message::{MAX_DETAIL_BYTES, clipped};
-use crate::policy::{Action, Outcome, Reply, Word};
+use crate::policy::{Action, Decision, Outcome, Reply};
 use crate::seconds::Seconds;
 
 pub(super) const MAX_REASON_BYTES: usize = 128;
@@ -50,7 +50,7 @@ impl Answer {
         }
     }
 
-    pub fn told(word: Word, reason: Option<String>, detail: String) -> Self {
+    pub fn told(word: Decision, reason: Option<String>, detail: String) -> Self {
         Self { reason, ..Self::none(Outcome::Told(word), detail) }
     }
 

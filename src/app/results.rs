@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use super::Answer;
 use super::answer::{MAX_REASON_BYTES, reason};
 use super::client::MAX_JUDGED_BYTES;
-use crate::policy::{Outcome, Word};
+use crate::policy::{Decision, Outcome};
 use crate::seconds::Seconds;
 
 #[derive(Deserialize)]
@@ -55,12 +55,12 @@ pub(super) fn read(body: &[u8], count: usize) -> Result<Option<Vec<Answer>>, Str
 
 fn answers(entries: &[Json], count: usize) -> Vec<Answer> {
     let missing =
-        || Answer::told(Word::Missing, None, "`results` has no valid entry for this message".to_owned());
+        || Answer::told(Decision::Missing, None, "`results` has no valid entry for this message".to_owned());
     let mut answers: Vec<_> = std::iter::repeat_with(missing).take(count).collect();
     for (index, answer) in entries.iter().filter_map(answer) {
         // Of two entries for one message, the first failure holds.
         if let Some(place) = answers.get_mut(index)
-            && matches!(place.outcome, Outcome::Told(Word::Missing | Word::Ack))
+            && matches!(place.outcome, Outcome::Told(Decision::Missing | Decision::Ack))
         {
             *place = answer;
         }
@@ -80,9 +80,9 @@ fn answer(entry: &Json) -> Option<(usize, Answer)> {
             .then(|| format!("reason of a result; send 1 to {MAX_REASON_BYTES} bytes of text")),
     );
     let word = match action {
-        Verb::Ack => Word::Ack,
-        Verb::Retry => Word::Retry(delay.flatten().map(|delay| delay.0)),
-        Verb::DeadLetter => Word::DeadLetter,
+        Verb::Ack => Decision::Ack,
+        Verb::Retry => Decision::Retry(delay.flatten().map(|delay| delay.0)),
+        Verb::DeadLetter => Decision::DeadLetter,
     };
     // A reason that is too long for a token is still worth keeping.
     let detail = field("detail").or(field("reason")).and_then(Json::as_str).unwrap_or_default();
@@ -126,8 +126,8 @@ mod tests {
             {"index": 0, "action": "ack"}, {"index": 0, "action": "retry", "retryAfter": 2}, {"index": 0, "action": "ack"},
             {"index": 1, "action": "okay"}, {"index": 3, "action": "ack"}, {"index": -1, "action": "ack"}, 7,
             {"index": 2, "action": "ack", "reason": null, "more": true}]}"#;
-        let expected =
-            [Word::Retry(Some(Duration::from_secs(2))), Word::Missing, Word::Ack].map(Outcome::Told);
+        let expected = [Decision::Retry(Some(Duration::from_secs(2))), Decision::Missing, Decision::Ack]
+            .map(Outcome::Told);
         assert_eq!(words(&format!("\u{feff}{body}")), Ok(Some(expected.to_vec())));
     }
 }

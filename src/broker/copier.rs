@@ -16,9 +16,9 @@ use super::connection::Connection;
 use super::error::{Error, step};
 use super::header_frame::{header_room, publishable};
 use super::topology::short;
-use super::{Custody, Link, Topology};
+use super::{Link, Topology};
 use crate::config::Target;
-use crate::message::Parcel;
+use crate::message::{Custody, RawMessage};
 pub use chute::Chute;
 use waves::Waves;
 
@@ -50,25 +50,25 @@ impl Copier {
     }
 
     /// One try. After a failure the next one declares and binds the target again.
-    pub async fn copy(&self, parcel: &Parcel, target: Target) -> Result<Confirmed, Error> {
+    pub async fn copy(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
         self.topology.ensure(target).await?;
         let join_wave = || self.waves.lock().unwrap_or_else(PoisonError::into_inner).join(Instant::now());
         if let Some(at) = matches!(target, Target::Waiting(_)).then(join_wave).flatten() {
             tokio::time::sleep_until(at.into()).await;
         }
         let shares =
-            u32::try_from(parcel.body.len() / BYTES_PER_SHARE).unwrap_or(u32::MAX).clamp(1, MAX_IN_FLIGHT);
+            u32::try_from(raw.body.len() / BYTES_PER_SHARE).unwrap_or(u32::MAX).clamp(1, MAX_IN_FLIGHT);
         let _shares = self.shares.acquire_many(shares).await.map_err(|_| Error::Disconnected)?;
         let connection = self.link.connection()?;
-        let published = connection.with_channel(|channel| self.publish(&connection, channel, parcel, target));
-        published.await.inspect_err(|_| self.topology.doubt(target))
+        let published = connection.with_channel(|channel| self.publish(&connection, channel, raw, target));
+        published.await.inspect_err(|_| self.topology.invalidate(target))
     }
 
     async fn publish(
         &self,
         connection: &Connection,
         channel: Channel,
-        parcel: &Parcel,
+        raw: &RawMessage,
         target: Target,
     ) -> Result<Confirmed, Error> {
         let names = self.topology.names();
@@ -79,7 +79,7 @@ impl Copier {
         }
 
         let (properties, body) =
-            plain_or_wrapped(connection, parcel).ok_or_else(|| failed("its envelope cannot be encoded"))?;
+            plain_or_wrapped(connection, raw).ok_or_else(|| failed("its envelope cannot be encoded"))?;
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let mut confirm = std::pin::pin!(async {
             channel
@@ -104,12 +104,12 @@ impl Copier {
     }
 }
 
-fn plain_or_wrapped(connection: &Connection, parcel: &Parcel) -> Option<(BasicProperties, bytes::Bytes)> {
+fn plain_or_wrapped(connection: &Connection, raw: &RawMessage) -> Option<(BasicProperties, bytes::Bytes)> {
     let room = header_room(connection);
-    if let Ok(properties) = publishable(&parcel.properties, room) {
-        return Some((properties, parcel.body.clone()));
+    if let Ok(properties) = publishable(&raw.properties, room) {
+        return Some((properties, raw.body.clone()));
     }
-    let envelope = parcel.wrapped(room);
+    let envelope = raw.wrapped(room);
     Some((publishable(&envelope.properties, usize::MAX).ok()?, envelope.body))
 }
 

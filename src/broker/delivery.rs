@@ -9,17 +9,14 @@ use lapin::options::BasicAckOptions;
 
 use super::acks::Acks;
 use super::shield;
-use super::siphon::Raw;
+use super::siphon::RawDelivery;
 use super::subscription::SharedChannel;
-use crate::message::{Arrival, Lane, Message, Parcel, Properties, Route, Value, wire};
+use crate::message::{Arrival, Custody, Lane, Message, Properties, RawMessage, Route, Value, wire};
 
 /// Where the properties of an undecodable message are kept, as they were encoded.
 const RAW_PROPERTIES: &str = "x-original-properties";
 
 const LOSS_CHECK: Duration = Duration::from_millis(500);
-
-/// Proof that somebody else is now responsible for a message.
-pub trait Custody {}
 
 pub struct Delivery {
     pub message: Message,
@@ -28,13 +25,13 @@ pub struct Delivery {
     /// How often a quorum queue has taken this delivery back.
     pub returns: u64,
     pub undecodable: bool,
-    pub receipt: Receipt,
+    pub handle: AckHandle,
 }
 
-/// Dropping a receipt acks nothing. There is no nack: that would count towards a delivery limit.
-pub struct Receipt {
+/// Dropping a handle acks nothing. There is no nack: that would count towards a delivery limit.
+pub struct AckHandle {
     way: Way,
-    /// It stays open while the receipt lives.
+    /// It stays open while the handle lives.
     channel: Arc<SharedChannel>,
 }
 
@@ -51,20 +48,20 @@ impl Delivery {
     }
 
     pub(super) fn new(
-        raw: Raw,
+        raw: RawDelivery,
         queue: &str,
         lane: Lane,
         channel: &Arc<SharedChannel>,
         acks: &Arc<Acks>,
     ) -> Self {
-        let Raw { tag, redelivered, route, properties, body } = raw;
+        let RawDelivery { tag, redelivered, route, properties, body } = raw;
         acks.received(tag);
-        let receipt = Receipt { way: Way::Gathered(acks.clone(), tag), channel: channel.clone() };
-        let (parcel, undecodable) = parcel(properties, body);
-        let returns = parcel.delivery_count().filter(|_| redelivered).unwrap_or(0);
+        let handle = AckHandle { way: Way::Gathered(acks.clone(), tag), channel: channel.clone() };
+        let (raw_message, undecodable) = raw_message(properties, body);
+        let returns = raw_message.delivery_count().filter(|_| redelivered).unwrap_or(0);
         let arrival = Arrival { queue, lane, route, redelivered };
-        let message = Message::read(parcel, arrival, generated_id);
-        Self { message, lane, redelivered, returns, undecodable, receipt }
+        let message = Message::read(raw_message, arrival, generated_id);
+        Self { message, lane, redelivered, returns, undecodable, handle }
     }
 }
 
@@ -75,22 +72,22 @@ pub fn generated_id() -> Bytes {
 
 /// A delivery from any queue, with its stamps still on.
 pub struct Taken {
-    pub parcel: Parcel,
+    pub raw: RawMessage,
     pub route: Route,
-    pub receipt: Receipt,
+    pub handle: AckHandle,
 }
 
 impl Taken {
     pub(super) fn new(raw: lapin::message::Delivery, channel: Arc<SharedChannel>) -> Self {
         let (route, encoded) = shield::reveal(&raw);
-        let (parcel, _) = parcel(encoded, raw.data);
-        let receipt = Receipt { way: Way::Singly(raw.acker), channel };
-        Self { parcel, route, receipt }
+        let (raw_message, _) = raw_message(encoded, raw.data);
+        let handle = AckHandle { way: Way::Singly(raw.acker), channel };
+        Self { raw: raw_message, route, handle }
     }
 }
 
 /// Also tells whether the properties could not be decoded.
-fn parcel(encoded: Bytes, body: Vec<u8>) -> (Parcel, bool) {
+fn raw_message(encoded: Bytes, body: Vec<u8>) -> (RawMessage, bool) {
     let decoded = wire::decode(encoded.clone());
     let undecodable = decoded.is_none();
     let properties = decoded.unwrap_or_else(|| {
@@ -98,10 +95,10 @@ fn parcel(encoded: Bytes, body: Vec<u8>) -> (Parcel, bool) {
         properties.set_header(RAW_PROPERTIES, Value::Bytes(encoded));
         properties
     });
-    (Parcel { properties, body: body.into() }, undecodable)
+    (RawMessage { properties, body: body.into() }, undecodable)
 }
 
-impl Receipt {
+impl AckHandle {
     /// Returns false if the broker had already taken the message back.
     pub async fn ack(self, _proof: impl Custody) -> bool {
         match &self.way {

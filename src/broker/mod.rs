@@ -21,7 +21,7 @@ mod topology;
 use std::sync::Arc;
 
 pub use copier::{Chute, Confirmed, Copier};
-pub use delivery::{Custody, Delivery, Receipt, Taken, generated_id};
+pub use delivery::{AckHandle, Delivery, Taken, generated_id};
 pub use error::Error;
 pub use management::{Management, ManagementError};
 pub use publisher::{PublishError, Publisher, Refusal};

@@ -72,7 +72,7 @@ impl Publisher {
         let (mut tried, mut problems, mut patience) = (Vec::new(), Vec::new(), PATIENCE);
         // RabbitMQ 3.13 closes the connection over a direct reply whose address is malformed.
         let mut alone = message.exchange.is_empty() && message.routing_key.starts_with(DIRECT_REPLY_TO);
-        alone |= message.parcel.body.len() > MAX_SHARED_BYTES;
+        alone |= message.raw.body.len() > MAX_SHARED_BYTES;
         while tried.len() < TRIES {
             let asked = Instant::now();
             let (node, connection) = match timeout(patience, self.next_node(&tried)).await {

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, ReadHalf};
 use tokio::sync::mpsc;
 
 use super::shield::{HEARTBEAT, Shield};
-use super::siphon::Raw;
+use super::siphon::RawDelivery;
 use crate::net::Stream;
 
 const READ_BYTES: usize = 64 * 1024;
@@ -20,16 +20,16 @@ const REASSURE_AFTER: Duration = Duration::from_millis(500);
 
 /// Where each channel's deliveries go. Its prefetch bounds them.
 #[derive(Clone, Default)]
-pub(super) struct Outlets(Arc<Mutex<HashMap<u16, mpsc::UnboundedSender<Raw>>>>);
+pub(super) struct Outlets(Arc<Mutex<HashMap<u16, mpsc::UnboundedSender<RawDelivery>>>>);
 
 impl Outlets {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u16, mpsc::UnboundedSender<Raw>>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u16, mpsc::UnboundedSender<RawDelivery>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Every delivery is here before the client learns of its consumer's end. One that nobody takes
     /// goes back to the broker with its channel.
-    pub fn open(&self, channel: u16) -> mpsc::UnboundedReceiver<Raw> {
+    pub fn open(&self, channel: u16) -> mpsc::UnboundedReceiver<RawDelivery> {
         let (sender, deliveries) = mpsc::unbounded_channel();
         let mut outlets = self.lock();
         outlets.retain(|_, outlet| !outlet.is_closed());

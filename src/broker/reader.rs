@@ -1,6 +1,6 @@
 //! Takes messages from any queue, never more than were asked for.
 //!
-//! Whatever is taken and not acked goes back when the reader and its receipts are gone, and that
+//! Whatever is taken and not acked goes back when the reader and its ack handles are gone, and that
 //! counts towards a quorum queue's delivery limit.
 
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use lapin::types::AMQPValue;
 
-use super::siphon::{Raw, Siphon, Siphoned};
+use super::siphon::{RawDelivery, Siphon, Siphoned};
 use crate::message::{Route, wire};
 
 pub(super) const METHOD_FRAME: u8 = 1;
@@ -47,7 +47,7 @@ impl Shield {
         &mut self,
         input: &mut BytesMut,
         output: &mut Vec<u8>,
-        mut deliver: impl FnMut(u16, Raw),
+        mut deliver: impl FnMut(u16, RawDelivery),
     ) -> io::Result<()> {
         while let Some(mut prefix) = input.get(..FRAME_PREFIX) {
             let (kind, channel, size) = (prefix.get_u8(), prefix.get_u16(), prefix.get_u32() as usize);

@@ -16,7 +16,7 @@ const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
 
 /// A delivery as the broker sent it.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Raw {
+pub(super) struct RawDelivery {
     pub tag: u64,
     pub redelivered: bool,
     pub route: Route,
@@ -29,12 +29,12 @@ pub(super) enum Siphoned {
     /// The frame is the client's.
     Nothing,
     Part,
-    Whole(Raw),
+    Whole(RawDelivery),
 }
 
 /// The deliveries under way, by channel, with the size of the body once that is known.
 #[derive(Default)]
-pub(super) struct Siphon(HashMap<u16, (Raw, Option<usize>)>);
+pub(super) struct Siphon(HashMap<u16, (RawDelivery, Option<usize>)>);
 
 impl Siphon {
     /// `None` if the frame makes no sense where it is.
@@ -77,8 +77,13 @@ fn after_own_tag(mut fields: &[u8]) -> Option<&[u8]> {
     (short(&mut fields)? == CONSUMER_TAG.as_bytes()).then_some(fields)
 }
 
-fn begin(mut fields: &[u8]) -> Option<Raw> {
+fn begin(mut fields: &[u8]) -> Option<RawDelivery> {
     let (tag, redelivered) = (fields.try_get_u64().ok()?, fields.try_get_u8().ok()? & 1 == 1);
     let mut name = || short(&mut fields).map(Bytes::copy_from_slice);
-    Some(Raw { tag, redelivered, route: Route { exchange: name()?, routing_key: name()? }, ..Raw::default() })
+    Some(RawDelivery {
+        tag,
+        redelivered,
+        route: Route { exchange: name()?, routing_key: name()? },
+        ..RawDelivery::default()
+    })
 }

@@ -18,7 +18,7 @@ use super::acks::Acks;
 use super::connection::Connection;
 use super::error::{Error, describe, step};
 use super::lock::Lock;
-use super::siphon::{CONSUMER_TAG, Raw};
+use super::siphon::{CONSUMER_TAG, RawDelivery};
 use super::topology::{short, source_name};
 use super::{Delivery, Link};
 use crate::config::{Mode, Queue, Target};
@@ -28,7 +28,7 @@ use crate::message::Lane;
 /// pause before closing it is a precaution against those messages being delivered again.
 pub(super) const ACK_LINGER: Duration = Duration::from_millis(250);
 
-/// Closes once its consumer and all its receipts are gone.
+/// Closes once its consumer and all its ack handles are gone.
 pub(super) struct SharedChannel(pub(super) Channel);
 
 impl Drop for SharedChannel {
@@ -48,7 +48,7 @@ struct Consumer {
     lane: Lane,
     channel: Arc<SharedChannel>,
     acks: Arc<Acks>,
-    deliveries: mpsc::UnboundedReceiver<Raw>,
+    deliveries: mpsc::UnboundedReceiver<RawDelivery>,
     /// It gets no deliveries, but learns of their end.
     end: lapin::Consumer,
 }
@@ -70,7 +70,7 @@ impl Consumer {
         let deliveries = connection.outlets.open(channel.id());
         let end = consume(&channel, &name, CONSUMER_TAG).await?;
         // The next of a key waits for an ack, and so does a puller, whose window is as small as can be.
-        let awaited = queue.order.is_some() || queue.mode == Mode::Pull;
+        let awaited = queue.order().is_some() || queue.mode == Mode::Pull;
         let acks = Acks::new(channel.clone(), if awaited { 1 } else { prefetch.into() });
         Ok(Self { lane, acks, channel: Arc::new(SharedChannel(channel)), deliveries, end })
     }
@@ -115,7 +115,7 @@ pub struct Subscription {
 impl Subscription {
     pub async fn open(link: &Link, queue: Arc<Queue>, prefetch: usize) -> Result<Self, Error> {
         let connection = link.connection()?;
-        let lock = match queue.order {
+        let lock = match queue.order() {
             Some(_) => Some(Lock::take(connection.clone(), queue.names.lock()).await?),
             None => None,
         };

@@ -101,11 +101,11 @@ impl Topology {
     }
 
     /// The next [`Self::ensure`] declares and binds it again.
-    pub fn doubt(&self, target: Target) {
+    pub fn invalidate(&self, target: Target) {
         self.ready().remove(&target);
     }
 
-    pub fn doubt_all(&self) {
+    pub fn invalidate_all(&self) {
         self.ready().clear();
     }
 
@@ -115,7 +115,7 @@ impl Topology {
         }
         if let Target::Waiting(_) = target {
             // Expired retries need this route, and its loss shows in no confirm.
-            self.doubt(Target::Due);
+            self.invalidate(Target::Due);
             self.declare(Target::Due).await?;
         }
         self.declare(target).await
@@ -225,7 +225,7 @@ impl Topology {
         if let Some(counts) = self.count(&self.names().queue(target)).await? {
             return Ok(counts);
         }
-        self.doubt(target);
+        self.invalidate(target);
         self.ensure(target).await.map(|()| Counts::default())
     }
 

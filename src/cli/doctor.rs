@@ -9,7 +9,7 @@ use super::{Failure, print};
 use crate::bounded;
 use crate::broker::Management;
 use crate::config::Error;
-use crate::inspect::doctor::{self, MAX_DEFINITIONS_BYTES, Snapshot};
+use crate::ops::doctor::{self, MAX_DEFINITIONS_BYTES, Snapshot};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("broker").required(true).args(["definitions", "management_url"])))]

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use super::args::RunArgs;
 use super::{Failure, print};
 use crate::config::Error;
-use crate::inspect::plan::{self, Diff, Flow, Permissions, Text};
+use crate::ops::plan::{self, Diff, Flow, Permissions, Text};
 
 #[derive(Args)]
 pub struct PlanArgs {

@@ -9,9 +9,9 @@ use super::progress::ProgressLine;
 use super::{Failure, print};
 use crate::broker::Broker;
 use crate::config::Target;
+use crate::ops::retries::Retries;
 use crate::pace::Pace;
 use crate::policy::Delay;
-use crate::retries::Retries;
 use crate::telemetry::printable;
 
 #[derive(Args)]

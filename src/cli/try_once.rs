@@ -16,7 +16,7 @@ use crate::app::{App, Bundle, Content, Extras};
 use crate::bounded;
 use crate::broker::generated_id;
 use crate::config::{self, Mode, Overrides, Queue};
-use crate::message::{Arrival, Lane, MAX_SHORT_BYTES, Message, Parcel, Properties, Route, Value};
+use crate::message::{Arrival, Lane, MAX_SHORT_BYTES, Message, Properties, RawMessage, Route, Value};
 use crate::policy::{Circumstances, Verdict};
 use crate::telemetry::printable;
 use render::{answer, describe, show};
@@ -139,7 +139,7 @@ impl TryArgs {
             routing_key: self.routing_key.unwrap_or(self.queue.into()),
         };
         let arrival = Arrival { queue: queue.name(), lane: Lane::Source, route, redelivered: false };
-        let mut message = Message::read(Parcel { properties, body: body.into() }, arrival, generated_id);
+        let mut message = Message::read(RawMessage { properties, body: body.into() }, arrival, generated_id);
         queue.id.iter().for_each(|selector| message.select_id(selector));
         Ok(message)
     }

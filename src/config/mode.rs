@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::matching::selector;
 use super::scalars::Span;
 use super::settings::{BatchSettings, BroadcastSettings, Format, QueueSettings, RuleSettings};
-use super::{Error, names};
+use super::{Error, Order, names};
 use crate::policy::Serving;
 
 const MAX_ROUTING_KEYS: usize = 100;
@@ -15,6 +16,7 @@ const MAX_ROUTING_KEYS: usize = 100;
 pub enum Mode {
     /// One POST for each message.
     Push,
+    Ordered(Order),
     Batch(Batch),
     Pull,
     Broadcast(Broadcast),
@@ -37,14 +39,14 @@ pub struct Broadcast {
 impl Mode {
     pub fn token(&self) -> &'static str {
         match self {
-            Self::Push => "push",
+            Self::Push | Self::Ordered(_) => "push",
             Self::Batch(_) => "batch",
             Self::Pull => "pull",
             Self::Broadcast(_) => "broadcast",
         }
     }
 
-    pub(super) fn check(settings: &QueueSettings) -> Result<Self, Error> {
+    pub(super) fn check(settings: &mut QueueSettings) -> Result<Self, Error> {
         let pull = settings.pull == Some(true);
         let chosen = [
             ("ordered", settings.ordered.as_ref().is_some_and(|ordered| ordered.0.is_some())),
@@ -56,9 +58,12 @@ impl Mode {
         if let (Some(first), Some(second)) = (chosen.next(), chosen.next()) {
             return Err(Error::at(second, format!("cannot be set with `{first}`; keep one")));
         }
-        let mode = match (&settings.batch, &settings.broadcast) {
-            (Some(batch), _) => Self::Batch(Batch::check(batch)),
-            (_, Some(broadcast)) => Self::Broadcast(Broadcast::check(broadcast)?),
+        let ordered = settings.ordered.take().and_then(|ordered| ordered.0).map(|by| by.key);
+        let mode = match (ordered, &settings.batch, &settings.broadcast) {
+            (Some(Some(key)), ..) => Self::Ordered(Order::ByKey(selector(key, "ordered.key")?)),
+            (Some(None), ..) => Self::Ordered(Order::Whole),
+            (_, Some(batch), _) => Self::Batch(Batch::check(batch)),
+            (.., Some(broadcast)) => Self::Broadcast(Broadcast::check(broadcast)?),
             _ if pull => Self::Pull,
             _ => Self::Push,
         };
@@ -91,7 +96,7 @@ impl Mode {
             ("rules.deadLetter", in_rules(|rule| rule.dead_letter.is_some())),
         ];
         let (unused, why) = match self {
-            Self::Push => return Ok(()),
+            Self::Push | Self::Ordered(_) => return Ok(()),
             Self::Batch(_) => (shape.to_vec(), "`batch`, whose messages share one JSON request"),
             Self::Pull => ([shape, calling].concat(), "`pull`, where the app asks and gets JSON"),
             Self::Broadcast(_) => {
@@ -106,7 +111,7 @@ impl Mode {
 
     pub(super) fn serving(&self) -> Serving {
         match *self {
-            Self::Push | Self::Broadcast(_) => Serving::Singly,
+            Self::Push | Self::Ordered(_) | Self::Broadcast(_) => Serving::Singly,
             Self::Batch(Batch { max_size, max_wait, .. }) => {
                 Serving::InBatches { max_size: max_size.into(), max_wait }
             }

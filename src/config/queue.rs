@@ -27,7 +27,6 @@ pub struct Queue {
     pub rules: Vec<(Matcher, Handling)>,
     /// For messages that match no rule.
     pub usual: Handling,
-    pub order: Option<Order>,
     pub mode: Mode,
     pub format: Format,
     pub content_type: Option<HeaderValue>,
@@ -68,6 +67,13 @@ impl Queue {
         self.handlings().map(|handling| handling.timeout).max().unwrap_or_default()
     }
 
+    pub fn order(&self) -> Option<&Order> {
+        match &self.mode {
+            Mode::Ordered(order) => Some(order),
+            _ => None,
+        }
+    }
+
     pub fn broadcast(&self) -> Option<&Broadcast> {
         match &self.mode {
             Mode::Broadcast(broadcast) => Some(broadcast),
@@ -77,7 +83,7 @@ impl Queue {
 
     /// An ordered queue retries in place and a broadcast never, so they have no TTL queues and no due queue.
     pub fn has_retry_queues(&self) -> bool {
-        self.order.is_none() && self.broadcast().is_none()
+        self.order().is_none() && self.broadcast().is_none()
     }
 
     /// For the work on retries and dead letters, which a broadcast has none of.
@@ -114,16 +120,11 @@ impl Queue {
     }
 
     fn build(name: String, mut settings: QueueSettings, broker: &Broker, app: &App) -> Result<Self, Error> {
-        let mode = Mode::check(&settings)?;
-        let order = match settings.ordered.take().and_then(|ordered| ordered.0).map(|by| by.key) {
-            Some(Some(key)) => Some(Order::ByKey(selector(key, "ordered.key")?)),
-            Some(None) => Some(Order::Whole),
-            None => None,
-        };
-        let (concurrency, prefetch) = window(&settings, order == Some(Order::Whole), &mode)?;
+        let mode = Mode::check(&mut settings)?;
+        let ordered = matches!(mode, Mode::Ordered(_));
+        let (concurrency, prefetch) = window(&settings, &mode)?;
         let dead_letter = settings.dead_letter.unwrap_or_default();
-        let around =
-            Surroundings { app, consumer_timeout: broker.consumer_timeout, ordered: order.is_some() };
+        let around = Surroundings { app, consumer_timeout: broker.consumer_timeout, ordered };
         let mut retry = settings.retry.unwrap_or_default();
         if matches!(mode, Mode::Broadcast(_)) {
             retry.max_retries = Some(Ranged(0));
@@ -157,7 +158,7 @@ impl Queue {
                 max_wait: Duration::ZERO,
                 max_hold: Duration::ZERO,
                 max_lease: Duration::ZERO,
-                in_place: order.is_some() || matches!(mode, Mode::Broadcast(_)),
+                in_place: ordered || matches!(mode, Mode::Broadcast(_)),
                 serving: mode.serving(),
             },
             rules: rules.collect::<Result<_, _>>()?,
@@ -168,7 +169,6 @@ impl Queue {
                 .map(|when| SuccessWhen { pointer: when.json_pointer.0, equals: when.equals }),
             declare: settings.declare,
             usual,
-            order,
             mode,
             format,
         };
@@ -184,7 +184,7 @@ impl Queue {
 
     /// How many leases must fit into one delivery, for the reason of [`Self::check_line`].
     fn turns_per_delivery(&self) -> u32 {
-        let line = if self.order.is_some() { self.limits.prefetch as u64 } else { 1 };
+        let line = if self.order().is_some() { self.limits.prefetch as u64 } else { 1 };
         line.div_ceil(MAX_INTERRUPTIONS - 1).try_into().unwrap_or(u32::MAX)
     }
 
@@ -194,7 +194,7 @@ impl Queue {
         let calls_per_delivery =
             (self.limits.max_wait.as_millis() / self.longest_timeout().as_millis().max(1)).max(1);
         let most = calls_per_delivery * u128::from(MAX_INTERRUPTIONS - 1);
-        if self.order.is_some() && self.limits.prefetch as u128 > most {
+        if self.order().is_some() && self.limits.prefetch as u128 > most {
             let problem = format!(
                 "with `ordered`, {} slow calls of one key would outlast broker.consumerTimeout so often that the last \
                  would be dead-lettered untried; lower prefetch to {most}, or shorten timeout",
@@ -235,10 +235,10 @@ fn declared_name_fault(name: &str) -> Option<String> {
 }
 
 /// Concurrency and prefetch.
-fn window(settings: &QueueSettings, one_at_a_time: bool, mode: &Mode) -> Result<(usize, usize), Error> {
+fn window(settings: &QueueSettings, mode: &Mode) -> Result<(usize, usize), Error> {
     let [concurrency, prefetch] =
         [settings.concurrency, settings.prefetch].map(|given| given.map(|number| number.0));
-    if one_at_a_time {
+    if *mode == Mode::Ordered(Order::Whole) {
         let problem = "cannot be above 1 when `ordered` has no key, since every message waits for the one before; remove it, or set ordered.key";
         let above_one = [("concurrency", concurrency), ("prefetch", prefetch)]
             .into_iter()

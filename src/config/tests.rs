@@ -57,7 +57,7 @@ fn an_ordered_queue_has_its_own_defaults() {
         assert_eq!((limits.in_place, (limits.concurrency, limits.prefetch)), (true, window));
         assert_eq!(usual.policy.schedule.delays()[..7], [1, 2, 4, 8, 16, 30, 30].map(Delay::seconds));
     }
-    assert_eq!(queue("{ordered: false}").order, None);
+    assert_eq!(queue("{ordered: false}").mode, Mode::Push);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::{Arrival, Lane, Message, Parcel, Properties, Route, Table, Value};
+use super::{Arrival, Lane, Message, Properties, RawMessage, Route, Table, Value};
 
 /// Runs repeat exactly. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
 pub fn seeded() -> ProptestConfig {
@@ -113,19 +113,19 @@ pub fn properties() -> impl Strategy<Value = Properties> {
     })
 }
 
-pub fn parcel() -> impl Strategy<Value = Parcel> {
-    (properties(), short()).prop_map(|(properties, body)| Parcel { properties, body })
+pub fn raw() -> impl Strategy<Value = RawMessage> {
+    (properties(), short()).prop_map(|(properties, body)| RawMessage { properties, body })
 }
 
-/// `parcel` as a first delivery from the queue `orders`.
-pub fn received(parcel: Parcel, route: Route) -> Message {
+/// `raw` as a first delivery from the queue `orders`.
+pub fn received(raw: RawMessage, route: Route) -> Message {
     let arrival = Arrival { queue: "orders", lane: Lane::Source, route, redelivered: false };
-    Message::read(parcel, arrival, || "generated-id".into())
+    Message::read(raw, arrival, || "generated-id".into())
 }
 
 pub fn message() -> impl Strategy<Value = Message> {
-    (parcel(), short(), short())
-        .prop_map(|(parcel, exchange, routing_key)| received(parcel, Route { exchange, routing_key }))
+    (raw(), short(), short())
+        .prop_map(|(raw, exchange, routing_key)| received(raw, Route { exchange, routing_key }))
 }
 
 /// A few overwritten bytes and perhaps a lost tail.

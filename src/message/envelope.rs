@@ -3,12 +3,12 @@
 //! They go in one header as far as the frame allows, and the rest goes before the body. The body
 //! must grow as little as it can, or the copy could pass the broker's limit on size.
 
-use super::{Parcel, Properties, Value, stamps, wire};
+use super::{Properties, RawMessage, Value, stamps, wire};
 
 const WRAPPED: &str = "x-backstop-wrapped";
 const SPILLED: &str = "x-backstop-spilled";
 
-impl Parcel {
+impl RawMessage {
     /// The result's properties take at most `room` bytes, or else only the stamps, which are
     /// repeated where any tool shows them.
     pub fn wrapped(&self, room: usize) -> Self {
@@ -38,7 +38,7 @@ impl Parcel {
         Self { properties, body }
     }
 
-    /// The parcel inside, if this is a well-formed envelope.
+    /// The raw message inside, if this is a well-formed envelope.
     pub fn unwrapped(&self) -> Option<Self> {
         let kept = self.properties.header(WRAPPED)?.as_bytes()?;
         let spilled = self.properties.header(SPILLED)?.as_count()?.try_into().ok()?;

@@ -147,11 +147,11 @@ impl Writer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::{Parcel, Route, arbitrary};
+    use crate::message::{RawMessage, Route, arbitrary};
 
     fn form(properties: Properties, body: &'static [u8]) -> Json {
         let route = Route { exchange: "shop".into(), routing_key: "order.paid".into() };
-        arbitrary::received(Parcel { properties, body: body.into() }, route).to_json("orders")
+        arbitrary::received(RawMessage { properties, body: body.into() }, route).to_json("orders")
     }
 
     #[test]

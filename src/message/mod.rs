@@ -37,14 +37,17 @@ pub const MAX_SHORT_BYTES: usize = 255;
 /// The most of an answer's body that a copy keeps.
 pub const MAX_DETAIL_BYTES: usize = 512;
 
+/// Proof that somebody else is now responsible for a message. An ack demands one.
+pub trait Custody {}
+
 /// What travels through the broker.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Parcel {
+pub struct RawMessage {
     pub properties: Properties,
     pub body: Bytes,
 }
 
-/// A parcel with Backstop's stamps taken off, so that it looks the same on every attempt.
+/// A raw message with Backstop's stamps taken off, so that it looks the same on every attempt.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub id: MessageId,
@@ -100,7 +103,7 @@ pub struct History {
     pub last_failed_at: Option<SystemTime>,
     pub replay_count: u64,
     /// Its last call may have harmed the app, so the next one gets no neighbours.
-    pub run_alone: bool,
+    pub isolated: bool,
     /// It failed with a whole batch, so it shares no other.
     pub unbatched: bool,
     /// Deliveries cut short since the last attempt.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::json::form::{Flaw, Form, parse};
-use super::{Parcel, Properties, Route, Value, stamps};
+use super::{Properties, RawMessage, Route, Value, stamps};
 
 /// Several times what fits a header frame. Parsed, JSON can take 70 times its size.
 const MAX_HEADERS_JSON: usize = 512 * 1024;
@@ -14,7 +14,7 @@ const MAX_HEADERS_JSON: usize = 512 * 1024;
 pub struct Outgoing {
     pub exchange: String,
     pub routing_key: String,
-    pub parcel: Parcel,
+    pub raw: RawMessage,
 }
 
 /// The two fields of the JSON form that can hold any tree, measured before they are built.
@@ -42,9 +42,9 @@ impl Outgoing {
         parse(text).is_ok_and(Trees::are_oversized)
     }
 
-    /// Makes the parcel persistent, with a `message_id`, and with no route but `route`.
-    pub fn new(route: Route, mut parcel: Parcel, id: impl FnOnce() -> Bytes) -> Result<Self, String> {
-        let properties = &mut parcel.properties;
+    /// Makes the raw message persistent, with a `message_id`, and with no route but `route`.
+    pub fn new(route: Route, mut raw: RawMessage, id: impl FnOnce() -> Bytes) -> Result<Self, String> {
+        let properties = &mut raw.properties;
         properties.delivery_mode = Properties::PERSISTENT;
         properties.message_id =
             properties.message_id.take().filter(|id| !id.is_empty()).or_else(|| Some(id()));
@@ -60,7 +60,7 @@ impl Outgoing {
         };
         let (exchange, routing_key) =
             (text("exchange", route.exchange)?, text("routingKey", route.routing_key)?);
-        Ok(Self { exchange, routing_key, parcel })
+        Ok(Self { exchange, routing_key, raw })
     }
 
     /// What the form says of earlier attempts is left behind: this is a new message.
@@ -77,16 +77,16 @@ impl Outgoing {
         if !form.names_exchange() {
             return Err("exchange: name one, or \"\" for the default exchange".to_owned());
         }
-        let (id, route, mut parcel) = form.take_message()?;
+        let (id, route, mut raw) = form.take_message()?;
         // The attempt that hands a message on is nearer than its producer.
         if let Some(trace) = form.trace() {
-            trace.put_on(&mut parcel.properties);
+            trace.put_on(&mut raw.properties);
         }
-        Self::new(route, parcel, || id.unwrap_or_else(generate_id))
+        Self::new(route, raw, || id.unwrap_or_else(generate_id))
     }
 
     pub fn id(&self) -> String {
-        String::from_utf8_lossy(self.parcel.properties.message_id.as_deref().unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(self.raw.properties.message_id.as_deref().unwrap_or_default()).into_owned()
     }
 }
 
@@ -118,8 +118,8 @@ mod tests {
         #[test]
         fn the_form_of_a_message_publishes_that_message(mut message in arbitrary::message()) {
             message.route = Route { exchange: "shop".into(), routing_key: "paid".into() };
-            let parcel = Parcel { properties: message.properties.clone(), body: message.body.clone() };
-            let direct = Outgoing::new(message.route.clone(), parcel, || message.id.value.clone());
+            let raw = RawMessage { properties: message.properties.clone(), body: message.body.clone() };
+            let direct = Outgoing::new(message.route.clone(), raw, || message.id.value.clone());
             prop_assert_eq!(read(&message.to_json("orders")), direct);
         }
     }

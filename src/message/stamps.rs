@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::{
-    DeadReason, History, IdSource, Lane, MAX_DETAIL_BYTES, MAX_SHORT_BYTES, Message, MessageId, Parcel,
-    Properties, Route, Value, clipped,
+    DeadReason, History, IdSource, Lane, MAX_DETAIL_BYTES, MAX_SHORT_BYTES, Message, MessageId, Properties,
+    RawMessage, Route, Value, clipped,
 };
 pub use dead::{DeadLetter, Origin, fingerprint};
 
@@ -71,17 +71,17 @@ pub fn is_stamp(name: &str) -> bool {
     all.any(|stamp| stamp == name)
 }
 
-/// How a parcel reached Backstop.
+/// How a raw message reached Backstop.
 #[derive(Clone, Debug)]
 pub struct Arrival<'a> {
-    /// The source queue, whichever lane the parcel came by.
+    /// The source queue, whichever lane the raw message came by.
     pub queue: &'a str,
     pub lane: Lane,
     pub route: Route,
     pub redelivered: bool,
 }
 
-impl Parcel {
+impl RawMessage {
     /// How often a quorum queue has taken this delivery back.
     pub fn delivery_count(&self) -> Option<u64> {
         self.properties.header(DELIVERY_COUNT)?.as_count()
@@ -89,11 +89,11 @@ impl Parcel {
 }
 
 impl Message {
-    pub fn read(parcel: Parcel, arrival: Arrival, generate_id: impl FnOnce() -> Bytes) -> Self {
+    pub fn read(raw: RawMessage, arrival: Arrival, generate_id: impl FnOnce() -> Bytes) -> Self {
         // On a first delivery, the header is one that somebody copied.
         let counted = arrival.redelivered && arrival.lane == Lane::Due;
-        let returns = parcel.delivery_count().filter(|_| counted).unwrap_or(0);
-        let Parcel { mut properties, body } = parcel.unwrapped().unwrap_or(parcel);
+        let returns = raw.delivery_count().filter(|_| counted).unwrap_or(0);
+        let RawMessage { mut properties, body } = raw.unwrapped().unwrap_or(raw);
         drop_broker_notes(&mut properties, arrival.queue);
 
         let owner = properties.take_header(QUEUE);
@@ -138,7 +138,7 @@ impl Message {
     }
 
     /// The persistent copy that stands in for this message on behalf of the source `queue`.
-    pub fn copy(&self, queue: &str, dead_reason: Option<DeadReason>) -> Parcel {
+    pub fn copy(&self, queue: &str, dead_reason: Option<DeadReason>) -> RawMessage {
         let mut copy = self.properties.clone();
         copy.delivery_mode = Properties::PERSISTENT;
         // With its expiration a copy would vanish from the DLQ, and with another user's id the
@@ -158,7 +158,7 @@ impl Message {
             UNBATCHED,
             (self.history.unbatched && dead_reason.is_none()).then_some(Value::Bool(true)),
         );
-        Parcel { properties: copy, body: self.body.clone() }
+        RawMessage { properties: copy, body: self.body.clone() }
     }
 }
 
@@ -183,7 +183,7 @@ fn take_history(properties: &mut Properties) -> History {
         first_failed_at: time(FIRST_FAILED_AT),
         last_failed_at: time(LAST_FAILED_AT),
         replay_count,
-        run_alone: properties.take_header(ALONE) == Some(Value::Bool(true)),
+        isolated: properties.take_header(ALONE) == Some(Value::Bool(true)),
         unbatched: properties.take_header(UNBATCHED) == Some(Value::Bool(true)),
         interruptions,
     }
@@ -199,7 +199,7 @@ fn put_history(properties: &mut Properties, history: &History) {
     properties.set_header(FIRST_FAILED_AT, history.first_failed_at.map(time));
     properties.set_header(LAST_FAILED_AT, history.last_failed_at.map(time));
     properties.set_header(REPLAY_COUNT, if_any(history.replay_count));
-    properties.set_header(ALONE, history.run_alone.then_some(Value::Bool(true)));
+    properties.set_header(ALONE, history.isolated.then_some(Value::Bool(true)));
     properties.set_header(INTERRUPTIONS, if_any(history.interruptions));
 }
 

@@ -12,7 +12,7 @@ pub enum Outcome {
     /// The app keeps the message for this long, and will say how it ends.
     Leased(Duration),
     LeaseExpired,
-    Told(Word),
+    Told(Decision),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub enum Action {
 
 /// What the app said of one message, by its receipt or in the results of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Word {
+pub enum Decision {
     Ack,
     /// With the delay that it asks for.
     Retry(Option<Duration>),
@@ -51,7 +51,7 @@ impl Outcome {
     pub fn is_success(self) -> bool {
         matches!(
             self,
-            Self::Told(Word::Ack)
+            Self::Told(Decision::Ack)
                 | Self::Answered(Reply { status: 200..=299, action: None, unsuccessful_body: false, .. })
         )
     }

@@ -19,7 +19,7 @@ pub enum Need {
 
 impl Need {
     pub fn of(history: &History, redelivered_by_source: bool) -> Self {
-        match (redelivered_by_source, history.run_alone) {
+        match (redelivered_by_source, history.isolated) {
             (true, _) => Self::Move,
             (false, true) => Self::CallAlone,
             (false, false) if history.unbatched => Self::CallUnbatched,

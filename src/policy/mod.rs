@@ -13,7 +13,7 @@ mod rule;
 mod schedule;
 mod verdict;
 
-pub use answer::{Action, Outcome, Reply, Word};
+pub use answer::{Action, Decision, Outcome, Reply};
 pub use calls::Ticket;
 pub use demand::Requests;
 pub use dispatch::{Condition, Dispatch, Limits, Loan, Place, Serving, Step};

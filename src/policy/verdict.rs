@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::{Action, Delay, Outcome, Reply, Schedule, Wait, Word};
+use super::{Action, Decision, Delay, Outcome, Reply, Schedule, Wait};
 use crate::message::{DeadReason, History};
 
 /// Deliveries of one message that may be cut short before it is dead-lettered.
@@ -70,7 +70,7 @@ pub enum Verdict {
         failure: Failure,
         /// Without one, it is due at once.
         wait: Option<Wait>,
-        run_alone: bool,
+        isolated: bool,
     },
     DeadLetter {
         failure: Failure,
@@ -78,7 +78,7 @@ pub enum Verdict {
     },
     /// The call was no attempt.
     HandBack {
-        run_alone: bool,
+        isolated: bool,
     },
     /// No attempt: it would be dead for what may be another message's fault. It goes again by itself.
     Unbatch,
@@ -97,30 +97,30 @@ impl Policy {
         let told = |action, retry_after| Reply { action: Some(action), retry_after, ..Reply::default() };
         let (failure, reply) = match outcome {
             Outcome::Answered(_) if outcome.is_success() => return Verdict::Ack(Accepted(())),
-            Outcome::Told(Word::Ack) => return Verdict::Ack(Accepted(())),
+            Outcome::Told(Decision::Ack) => return Verdict::Ack(Accepted(())),
             Outcome::Leased(term) => return Verdict::Lease(term),
-            Outcome::Unreachable => return Verdict::HandBack { run_alone: history.run_alone },
+            Outcome::Unreachable => return Verdict::HandBack { isolated: history.isolated },
             Outcome::Answered(reply) if reply.unsuccessful_body => (Failure::UnsuccessfulBody, reply),
             Outcome::Answered(reply) => (Failure::Status(reply.status), reply),
             Outcome::TimedOut => (Failure::Timeout, Reply::default()),
             Outcome::Broken => (Failure::ConnectionBroken, Reply::default()),
             // In a drain, the app is stopping too.
             Outcome::LeaseExpired if around.draining || around.cut_short => {
-                return Verdict::HandBack { run_alone: history.run_alone };
+                return Verdict::HandBack { isolated: history.isolated };
             }
             Outcome::LeaseExpired => (Failure::LeaseExpired, Reply::default()),
-            Outcome::Told(Word::Retry(delay)) => (Failure::Requested, told(Action::Retry, delay)),
-            Outcome::Told(Word::DeadLetter) => (Failure::Requested, told(Action::DeadLetter, None)),
-            Outcome::Told(Word::Missing) => (Failure::MissingResult, Reply::default()),
+            Outcome::Told(Decision::Retry(delay)) => (Failure::Requested, told(Action::Retry, delay)),
+            Outcome::Told(Decision::DeadLetter) => (Failure::Requested, told(Action::DeadLetter, None)),
+            Outcome::Told(Decision::Missing) => (Failure::MissingResult, Reply::default()),
         };
 
         let broken = failure == Failure::ConnectionBroken;
         // A marked call ran alone on an app that was well, so whatever followed is its doing.
         // Without this, a message that harms the app would be excused for ever.
-        let to_blame = history.run_alone && !around.draining;
+        let to_blame = history.isolated && !around.draining;
         let doubtful = around.unhealthy || (broken && (!around.alone || around.shared || around.draining));
         if doubtful && !to_blame {
-            return Verdict::HandBack { run_alone: true };
+            return Verdict::HandBack { isolated: true };
         }
 
         let rejected = match reply.action {
@@ -142,7 +142,7 @@ impl Policy {
         if self.outlasts_max_age(history.first_failed_at.unwrap_or(now), now + Wait::length(wait)) {
             return dead(DeadReason::TooOld);
         }
-        Verdict::Retry { failure, wait, run_alone: broken || around.unhealthy }
+        Verdict::Retry { failure, wait, isolated: broken || around.unhealthy }
     }
 
     /// Whether a retry has come too late to be made, as after a pause or behind other retries.

@@ -157,7 +157,7 @@ impl Driver<'_> {
     fn next_step(&mut self, now: Instant) -> Option<Step<Job>> {
         // With no consumer left on a channel, nothing announces its loss.
         if self.subscription.is_none() || self.failing().is_some() {
-            self.dispatch.forget(|job| job.delivery.receipt.is_void());
+            self.dispatch.forget(|job| job.delivery.handle.is_void());
         }
         self.dispatch.next_step(now)
     }
@@ -170,12 +170,12 @@ impl Driver<'_> {
                 context.warm_at.send_replace(Instant::now() + MAX_WARMING);
                 // A pull queue starts consumers all the time, and declares all again only after trouble.
                 if context.queue.mode != Mode::Pull || self.problems.consuming.is_some() {
-                    context.topology.doubt_all();
+                    context.topology.invalidate_all();
                 }
                 self.errands.push(subscribe(context, prefetch).map(Errand::Subscribed).boxed())
             }
             Step::Cancel => {
-                if context.queue.order.is_some() {
+                if context.queue.order().is_some() {
                     context.events.giving_back(self.dispatch.unacked());
                 }
                 self.subscription.iter_mut().for_each(Subscription::cancel);
@@ -281,7 +281,8 @@ async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscribed, Err
     }
     // Until the last consumer is gone, its messages are not back in their order. Asking this also
     // spares the broker's log an error for each try at the lock.
-    if queue.order.is_some() && topology.count(queue.name()).await?.is_some_and(|source| source.consumers > 0)
+    if queue.order().is_some()
+        && topology.count(queue.name()).await?.is_some_and(|source| source.consumers > 0)
     {
         return Ok(Subscribed::Standby);
     }
@@ -290,7 +291,7 @@ async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscribed, Err
         return Ok(Subscribed::Paused);
     }
     match Subscription::open(&broker.consuming, queue.clone(), prefetch).await {
-        Err(Error::Locked(_)) if queue.order.is_some() => Ok(Subscribed::Standby),
+        Err(Error::Locked(_)) if queue.order().is_some() => Ok(Subscribed::Standby),
         opened => opened.map(Subscribed::Open),
     }
 }

@@ -137,10 +137,10 @@ impl<T> Leases<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::Word;
+    use crate::policy::Decision;
 
     fn ack() -> Box<Answer> {
-        Box::new(Answer::told(Word::Ack, None, String::new()))
+        Box::new(Answer::told(Decision::Ack, None, String::new()))
     }
 
     fn offered() -> (Leases<u8>, Receipt, impl Fn(u64) -> Instant) {

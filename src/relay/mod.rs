@@ -240,7 +240,7 @@ impl Relay {
     /// Dead-letters a message that holds up an ordered queue. Returns its id, or why not.
     pub async fn skip(&self, id: Option<String>) -> Result<String, String> {
         let Context { queue, events, .. } = &*self.context;
-        if queue.order.is_none() {
+        if queue.order().is_none() {
             return Err(format!("{} is not ordered, so no message holds it up", queue.name()));
         }
         if events.status().state == State::Standby {

@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use super::Context;
 use crate::app::Answer;
 use crate::backoff::Backoff;
-use crate::broker::{Confirmed, Custody, Delivery};
+use crate::broker::{Confirmed, Delivery};
 use crate::config::{Broadcast, Queue, Target};
-use crate::message::{DeadReason, Message, Parcel};
+use crate::message::{Custody, DeadReason, Message, RawMessage};
 use crate::policy::{Accepted, Failure, Policy, Verdict, Wait};
 use crate::telemetry::{Cause, Ending};
 
@@ -50,7 +50,7 @@ impl Next {
         let mut charge = |failure: Failure| {
             let reason = answer.reason.clone().unwrap_or_else(|| failure.to_string());
             history.record_failure(reason, &answer.detail, SystemTime::now());
-            (history.interruptions, history.run_alone) = (0, false);
+            (history.interruptions, history.isolated) = (0, false);
             Cause {
                 token: failure.to_string(),
                 transport_error: answer.transport_error(),
@@ -61,13 +61,13 @@ impl Next {
         Self::Settle(match verdict {
             Verdict::Ack(accepted) => Fate::Ack(accepted),
             Verdict::DeadLetter { failure, reason } => Fate::DeadLetter(Some(charge(failure)), reason),
-            Verdict::Retry { failure, wait, run_alone } => {
+            Verdict::Retry { failure, wait, isolated } => {
                 let cause = charge(failure);
-                (history.retry_count, history.run_alone) = (history.retry_count + 1, run_alone);
+                (history.retry_count, history.isolated) = (history.retry_count + 1, isolated);
                 Fate::Retry(cause, wait)
             }
-            Verdict::HandBack { run_alone } => {
-                history.run_alone = run_alone;
+            Verdict::HandBack { isolated } => {
+                history.isolated = isolated;
                 Fate::HandBack
             }
             Verdict::Lease(term) => return Self::Lease(term),
@@ -95,14 +95,14 @@ pub(super) async fn settle(context: &Arc<Context>, delivery: Box<Delivery>, fate
     let (message, events) = (&delivery.message, &context.events);
     match (fate, context.queue.broadcast()) {
         (Fate::Ack(accepted), _) => {
-            if delivery.receipt.ack(accepted).await {
+            if delivery.handle.ack(accepted).await {
                 events.accepted(message)
             } else {
                 events.taken_back(message)
             }
         }
         (Fate::DeadLetter(cause, reason), Some(broadcast)) => {
-            delivery.receipt.ack(broadcast).await;
+            delivery.handle.ack(broadcast).await;
             events.dropped(message, cause.as_ref(), reason);
         }
         // Boxed, so that a plain ack does not carry its size.
@@ -119,21 +119,21 @@ async fn copy_and_ack(context: &Arc<Context>, delivery: Delivery, fate: Fate) {
         Fate::DeadLetter(_, reason) => (Target::Dead, Some(reason), None),
         _ => (Target::Due, None, None),
     };
-    let mut parcel = message.copy(context.queue.name(), dead_reason);
-    parcel.properties.expiration = expiration.map(|delay| delay.millis().to_string().into());
+    let mut raw = message.copy(context.queue.name(), dead_reason);
+    raw.properties.expiration = expiration.map(|delay| delay.millis().to_string().into());
 
     let copying = if delivery.is_endangered() {
-        copy_whatever_happens(context, message, parcel, target).boxed()
+        copy_whatever_happens(context, message, raw, target).boxed()
     } else {
-        copy(context, message, parcel, target).boxed()
+        copy(context, message, raw, target).boxed()
     };
     // Once the broker has the original again, a copy could only be a duplicate.
     let confirmed = tokio::select! {
         biased;
-        () = delivery.receipt.voided() => return events.taken_back(message),
+        () = delivery.handle.voided() => return events.taken_back(message),
         confirmed = copying => confirmed,
     };
-    let acked = delivery.receipt.ack(confirmed).await;
+    let acked = delivery.handle.ack(confirmed).await;
     match fate {
         Fate::Retry(cause, wait) => events.retrying(message, &cause, wait.map(|wait| wait.delay)),
         Fate::DeadLetter(cause, reason) => events.dead_lettered(message, cause.as_ref(), reason),
@@ -150,15 +150,13 @@ async fn copy_and_ack(context: &Arc<Context>, delivery: Delivery, fate: Fate) {
 async fn copy_whatever_happens(
     context: &Arc<Context>,
     message: &Message,
-    parcel: Parcel,
+    raw: RawMessage,
     target: Target,
 ) -> Confirmed {
     let (context, message) = (context.clone(), message.clone());
     let pending = context.endangered.subscribe();
     let copying =
-        tokio::spawn(
-            async move { copy(&context, &message, parcel, target).inspect(|_| drop(pending)).await },
-        );
+        tokio::spawn(async move { copy(&context, &message, raw, target).inspect(|_| drop(pending)).await });
     match copying.await {
         Ok(confirmed) => confirmed,
         Err(_shutting_down) => std::future::pending().await,
@@ -166,11 +164,11 @@ async fn copy_whatever_happens(
 }
 
 /// Tries until the broker confirms.
-async fn copy(context: &Context, message: &Message, parcel: Parcel, target: Target) -> Confirmed {
+async fn copy(context: &Context, message: &Message, raw: RawMessage, target: Target) -> Confirmed {
     let mut backoff = COPYING;
     let (mut complaint, mut failed_before) = (None, false);
     loop {
-        let mut copying = pin!(context.copier.copy(&parcel, target));
+        let mut copying = pin!(context.copier.copy(&raw, target));
         let copied = match timeout(SLOW_COPY, &mut copying).await {
             Ok(copied) => copied,
             Err(_) => {

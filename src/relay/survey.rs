@@ -79,7 +79,7 @@ impl Survey {
         if survey.renew_at <= now {
             survey.renew_at = now + RENEW_BINDING;
             if context.queue.has_retry_queues() {
-                topology.doubt(Target::Due);
+                topology.invalidate(Target::Due);
                 topology.ensure(Target::Due).await?;
             } else if context.queue.broadcast().is_some() {
                 topology.prepare().await?;

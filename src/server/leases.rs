@@ -19,7 +19,7 @@ use super::openapi::messages;
 use super::operation::{JSON, Operation, shape};
 use super::{Problem, Sidecar};
 use crate::app::{Answer, reason};
-use crate::policy::Word;
+use crate::policy::Decision;
 use crate::relay::{Refusal, Relays};
 use crate::seconds::Seconds;
 
@@ -150,7 +150,7 @@ async fn receive(
 }
 
 async fn ack(State(relays): Shared, Path(OfLease { receipt }): Path<OfLease>) -> Result<StatusCode, Problem> {
-    end(&relays, &receipt, Word::Ack, None, None).await
+    end(&relays, &receipt, Decision::Ack, None, None).await
 }
 
 async fn retry(
@@ -159,7 +159,7 @@ async fn retry(
     body: Bytes,
 ) -> Result<StatusCode, Problem> {
     let Retry { delay, reason, detail } = fields(&body)?;
-    end(&relays, &receipt, Word::Retry(delay.map(|delay| delay.0)), reason, detail).await
+    end(&relays, &receipt, Decision::Retry(delay.map(|delay| delay.0)), reason, detail).await
 }
 
 async fn dead_letter(
@@ -168,13 +168,13 @@ async fn dead_letter(
     body: Bytes,
 ) -> Result<StatusCode, Problem> {
     let DeadLetter { reason, detail } = fields(&body)?;
-    end(&relays, &receipt, Word::DeadLetter, reason, detail).await
+    end(&relays, &receipt, Decision::DeadLetter, reason, detail).await
 }
 
 async fn end(
     relays: &Relays,
     receipt: &str,
-    word: Word,
+    word: Decision,
     given: Option<String>,
     detail: Option<String>,
 ) -> Result<StatusCode, Problem> {

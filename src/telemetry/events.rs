@@ -182,7 +182,7 @@ impl QueueEvents {
 
     pub fn handed_back(&self, message: &Message) {
         self.handed_back.inc();
-        if message.history.run_alone {
+        if message.history.isolated {
             about!(info, self, message, message.history.retry_count, "handed back to run alone");
         } else if is_followed(message) {
             about!(info, self, message, message.history.retry_count, "handed back");

@@ -121,7 +121,7 @@ fn a_batch_is_bounded_in_bytes_and_a_larger_message_goes_by_itself() {
     let (vhost, app) = (Vhost::with("classic"), App::answering(204));
     // Each of these bytes takes six in JSON.
     let sized =
-        |(id, size): (usize, usize)| Parcel { body: vec![1; size].into(), ..message(&id.to_string()) };
+        |(id, size): (usize, usize)| RawMessage { body: vec![1; size].into(), ..message(&id.to_string()) };
     vhost.send([400, 400, 400, 400, 5000, 400].into_iter().enumerate().map(sized));
     let batch = json!({"batch": {"maxSize": 6, "maxWait": "3s", "maxBytes": "8KiB"}, "concurrency": 1});
     Setup::new(&vhost, &app, batch).ready().await_status("acked", 6);

@@ -121,7 +121,7 @@ fn amqps_takes_a_private_authority_and_a_client_certificate() {
 
     let trusted = json!({"caFile": ca, "certFile": cert, "keyFile": key});
     let mut sidecar = start(&url, trusted.clone());
-    vhost.send([Parcel { body: vec![7; 1 << 20].into(), ..message("large") }]);
+    vhost.send([RawMessage { body: vec![7; 1 << 20].into(), ..message("large") }]);
     assert_eq!(app.await_calls(1)[0].body, vec![7; 1 << 20]);
     sidecar.stop();
 

@@ -8,7 +8,9 @@ fn after_three_fates(vhost: &Vhost) -> Sidecar {
         App::running(|call| Reply::Full(call.id()[..3].parse().unwrap(), String::new(), call.body.clone()));
     let sidecar =
         Setup::new(vhost, &app, json!({"retry": {"delays": ["1h"]}})).env("BACKSTOP_LOG", "debug").ready();
-    vhost.send(["200", "500", "422\x1b[2J\n"].map(|id| Parcel { body: "card number".into(), ..message(id) }));
+    vhost.send(
+        ["200", "500", "422\x1b[2J\n"].map(|id| RawMessage { body: "card number".into(), ..message(id) }),
+    );
     until("the depths show them", || {
         let status = sidecar.status();
         status["depths"]["waiting"] == 1 && status["depths"]["dead"] == 1 && status["unacked"] == 0

@@ -9,10 +9,10 @@ fn one_retry() -> serde_json::Value {
 }
 
 /// Sends one message through a retry to the DLQ. Returns both calls and the dead letter.
-fn park(vhost: &Vhost, parcel: Parcel) -> (Vec<Request>, Parcel) {
+fn park(vhost: &Vhost, raw: RawMessage) -> (Vec<Request>, RawMessage) {
     let app = App::answering(500);
     let mut sidecar = Setup::new(vhost, &app, one_retry()).ready();
-    vhost.send([parcel]);
+    vhost.send([raw]);
     let dead = vhost.take(DLQ);
     sidecar.stop();
     assert_eq!((app.calls(), sidecar.logs("connected to the broker").len()), (2, 2));
@@ -63,12 +63,12 @@ fn the_body_the_properties_and_every_type_of_header_are_kept() {
     };
     let body: Bytes = (0..300_000).map(|index| index as u8).collect();
     let (calls, mut dead) =
-        park(&Vhost::with("classic"), Parcel { properties: properties.clone(), body: body.clone() });
+        park(&Vhost::with("classic"), RawMessage { properties: properties.clone(), body: body.clone() });
 
     dead.properties.headers.retain(|name, _| !name.starts_with(b"x-"));
     assert_eq!(
         dead,
-        Parcel { properties: Properties { delivery_mode: Some(2), ..properties }, body: body.clone() }
+        RawMessage { properties: Properties { delivery_mode: Some(2), ..properties }, body: body.clone() }
     );
     for call in &calls {
         assert_eq!((call.method.as_str(), &call.body[..]), ("POST", &body[..]));
@@ -167,7 +167,7 @@ fn nested(depth: usize) -> Value {
 }
 
 /// Moves a dead letter back by hand, and returns what the app then sees.
-fn shovel_back(vhost: &Vhost, dead: Parcel) -> Request {
+fn shovel_back(vhost: &Vhost, dead: RawMessage) -> Request {
     let app = App::answering(200);
     vhost.send([dead]);
     let mut sidecar = Setup::new(vhost, &app, json!({})).start();
@@ -285,23 +285,23 @@ fn whatever_a_producer_can_publish_is_delivered_retried_and_parked() {
             app_id,
             ..Properties::default()
         };
-        let parcel = Parcel { properties, body: number.to_string().into() };
+        let raw = RawMessage { properties, body: number.to_string().into() };
         // The broker refuses some, and may close the connection over it.
         if Client::connect(vhost.node.amqp_port(), &vhost.name)
             .unwrap()
-            .publish("", Q.as_bytes(), [parcel.clone()])
+            .publish("", Q.as_bytes(), [raw.clone()])
             .is_ok()
         {
-            sent.push(parcel);
+            sent.push(raw);
         }
     }
     assert!(sent.len() > 150, "{}", sent.len());
     vhost.await_depth(DLQ, sent.len());
     let calls = app.requests();
-    for parcel in sent {
+    for raw in sent {
         let counts: Vec<_> =
-            calls.iter().filter(|call| call.body == parcel.body).map(Request::retry_count).collect();
-        assert_eq!(counts, [0, 1], "{parcel:?}");
+            calls.iter().filter(|call| call.body == raw.body).map(Request::retry_count).collect();
+        assert_eq!(counts, [0, 1], "{raw:?}");
     }
     assert_eq!(sidecar.logs("connected to the broker").len(), 2);
 }

@@ -200,8 +200,8 @@ fn compare(seed: u64) -> [usize; 2] {
         let route = &reported(name)["deadLetters"][0];
         for (number, (key, [p, q])) in messages.iter().enumerate() {
             let id = format!("{name}/{number}");
-            let parcel = message(&id).with_header("p", Value::text(p)).with_header("q", Value::text(q));
-            vhost.client().publish(name, key.as_bytes(), [parcel]).unwrap();
+            let raw = message(&id).with_header("p", Value::text(p)).with_header("q", Value::text(q));
+            vhost.client().publish(name, key.as_bytes(), [raw]).unwrap();
             predictions.insert(id, (names(&route["alwaysTo"]), names(&route["maybeTo"])));
         }
     }
@@ -211,11 +211,8 @@ fn compare(seed: u64) -> [usize; 2] {
     let mut arrived = BTreeMap::<String, BTreeSet<String>>::new();
     until(&format!("every certain dead letter of seed {seed} has arrived"), || {
         for sink in (0..SINKS).map(|n| format!("sink{n}")) {
-            while let Some(parcel) = vhost.client().get(&sink, true).unwrap() {
-                arrived
-                    .entry(String::from_utf8(parcel.body.into()).unwrap())
-                    .or_default()
-                    .insert(sink.clone());
+            while let Some(raw) = vhost.client().get(&sink, true).unwrap() {
+                arrived.entry(String::from_utf8(raw.body.into()).unwrap()).or_default().insert(sink.clone());
             }
         }
         predictions.iter().all(|(id, (always, _))| always.is_subset(arrived.entry(id.clone()).or_default()))

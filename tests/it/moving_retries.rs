@@ -58,9 +58,8 @@ fn release_moves_everything_back_once_the_sidecars_are_gone() {
     let (code, text) = run(&setups[1], &["release", Q, "--delay", "77m", "--delay", "77s"]);
     assert!(text.contains("no queue orders.retry.77s") && !text.contains("77m"), "{text}");
     assert!(code == 0 && text.starts_with("Moved 3 to orders."), "{text}");
-    let back = [(); 3]
-        .map(|()| vhost.take(Q))
-        .map(|parcel| (parcel.stamp("x-retry-id"), parcel.stamp("x-retry-count")));
+    let back =
+        [(); 3].map(|()| vhost.take(Q)).map(|raw| (raw.stamp("x-retry-id"), raw.stamp("x-retry-count")));
     assert_eq!(
         back,
         [("retired", "1"), ("waiting", "1"), ("due", "0")]
@@ -90,7 +89,7 @@ fn a_release_that_is_killed_or_refused_loses_nothing() {
 
     let mut back = std::collections::BTreeSet::new();
     until("all are back", || {
-        back.extend(std::iter::from_fn(|| vhost.client().get(Q, true).unwrap()).map(|parcel| parcel.body));
+        back.extend(std::iter::from_fn(|| vhost.client().get(Q, true).unwrap()).map(|raw| raw.body));
         back.len() == 200 || run(&setup, &["release", Q, "--rate", "1000"]).0 != 0
     });
     assert_eq!(back.len(), 200);

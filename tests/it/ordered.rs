@@ -11,7 +11,7 @@ fn by_key(retry: serde_json::Value) -> serde_json::Value {
 }
 
 /// Its key is what comes before the dash.
-fn keyed(id: &str) -> Parcel {
+fn keyed(id: &str) -> RawMessage {
     message(id).with_header("account", Value::text(id.split('-').next().unwrap()))
 }
 
@@ -209,7 +209,7 @@ fn a_message_whose_key_cannot_be_read_overtakes_nothing() {
     let vhost = Vhost::with("classic");
     let bodies =
         [("first", r#"{"k": "a"}"#), ("unreadable", r#"{"k": "a", "n": NaN}"#), ("last", r#"{"k": "b"}"#)];
-    vhost.send(bodies.map(|(id, body)| Parcel { body: body.into(), ..message(id) }));
+    vhost.send(bodies.map(|(id, body)| RawMessage { body: body.into(), ..message(id) }));
     let app = App::running(|call| Reply::Status(if call.retry_count() == 0 { 500 } else { 200 }));
     let policy = json!({"ordered": {"key": {"jsonPointer": "/k"}}, "retry": {"delays": ["100ms"]}});
     Setup::new(&vhost, &app, policy).start().await_status("acked", 3);

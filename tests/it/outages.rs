@@ -235,7 +235,7 @@ fn large_failing_messages_take_under_two_and_a_half_times_their_size() {
     const MIB: usize = 1 << 20;
     let vhost = Vhost::with("classic");
     let body = bytes::Bytes::from(vec![b'x'; 8 * MIB]);
-    vhost.send((0..16).map(|number| Parcel { body: body.clone(), ..message(&number.to_string()) }));
+    vhost.send((0..16).map(|number| RawMessage { body: body.clone(), ..message(&number.to_string()) }));
     let (app, gate) = App::gated(500);
     let sidecar = Setup::new(
         &vhost,

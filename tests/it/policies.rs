@@ -14,8 +14,8 @@ fn obedient_app() -> App {
     })
 }
 
-fn asking(id: &str, answer: &str) -> Parcel {
-    Parcel { body: answer.to_owned().into(), ..message(id) }
+fn asking(id: &str, answer: &str) -> RawMessage {
+    RawMessage { body: answer.to_owned().into(), ..message(id) }
 }
 
 fn waited(app: &App, id: &str) -> Duration {
@@ -202,8 +202,8 @@ fn the_first_rule_that_matches_applies_on_every_attempt() {
         (refund("plain", 1), "order.refund", "/other", 2),
         (message("stray"), "invoice.paid", "/usual", 2),
     ];
-    for (parcel, key, path, calls) in cases {
-        vhost.client().publish("shop", key.as_bytes(), [parcel]).unwrap();
+    for (raw, key, path, calls) in cases {
+        vhost.client().publish("shop", key.as_bytes(), [raw]).unwrap();
         let id = vhost.take(DLQ).stamp("x-retry-id");
         assert_eq!(
             app.requests_for(&id).into_iter().map(|call| call.path).collect::<Vec<_>>(),
@@ -242,7 +242,7 @@ fn patterns_match_as_the_brokers_topic_exchange_does() {
         });
         assert_eq!(
             ruled.map(|call| call.body.clone().into()).collect::<Vec<bytes::Bytes>>(),
-            routed.map(|parcel| parcel.body).collect::<Vec<_>>(),
+            routed.map(|raw| raw.body).collect::<Vec<_>>(),
             "{pattern}"
         );
     }
@@ -283,7 +283,7 @@ fn the_json_format_sends_the_whole_message_and_keeps_the_original() {
     let _sidecar =
         Setup::new(&vhost, &app, json!({"format": "json", "retry": {"maxRetries": 1, "delays": ["10ms"]}}))
             .ready();
-    let zipped = Parcel { body: vec![0x1f, 0x8b].into(), ..message("m") }
+    let zipped = RawMessage { body: vec![0x1f, 0x8b].into(), ..message("m") }
         .with(|properties| properties.content_encoding = Some("gzip".into()));
     vhost.send([zipped.clone().with_header("tenant", Value::text("eu"))]);
     assert_eq!(vhost.take(DLQ).body, zipped.body);

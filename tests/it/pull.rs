@@ -139,7 +139,8 @@ fn a_pulled_lease_that_runs_out_ends_in_the_dlq_at_the_bound() {
 fn an_answer_is_bounded_in_bytes() {
     let vhost = Vhost::with("classic");
     let sidecar = pulled(&vhost, json!({})).ready();
-    vhost.send((0..3).map(|id| Parcel { body: vec![b'x'; 2_500_000].into(), ..message(&id.to_string()) }));
+    vhost
+        .send((0..3).map(|id| RawMessage { body: vec![b'x'; 2_500_000].into(), ..message(&id.to_string()) }));
     assert_eq!([(); 3].map(|()| receive(&sidecar, json!({"max": 3})).len()), [1; 3]);
 }
 

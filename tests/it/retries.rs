@@ -165,7 +165,7 @@ fn an_incoming_count_is_honoured_unless_it_cannot_be_trusted() {
     let policy = json!({"retry": {"maxRetries": 2, "delays": ["20ms"]}, "brakeAfter": 0});
     let _sidecar = Setup::new(&vhost, &app, policy).ready();
     let counted = |id, count| message(id).with_header("x-retry-count", count);
-    let cases: [(Parcel, &[u64]); 7] = [
+    let cases: [(RawMessage, &[u64]); 7] = [
         (counted("byte", Value::U8(1)), &[1, 2]),
         (counted("digits", Value::text("2")), &[2]),
         (counted("huge", Value::I64(i64::MAX)), &[i64::MAX as u64]),
@@ -177,10 +177,10 @@ fn an_incoming_count_is_honoured_unless_it_cannot_be_trusted() {
             &[0, 1, 2],
         ),
     ];
-    vhost.send(cases.iter().map(|(parcel, _)| parcel.clone()));
+    vhost.send(cases.iter().map(|(raw, _)| raw.clone()));
     vhost.await_depth(DLQ, cases.len());
-    for (parcel, counts) in cases {
-        let id = str::from_utf8(&parcel.body).unwrap();
+    for (raw, counts) in cases {
+        let id = str::from_utf8(&raw.body).unwrap();
         assert_eq!(app.requests_for(id).iter().map(Request::retry_count).collect::<Vec<_>>(), counts, "{id}");
     }
 }
@@ -190,7 +190,7 @@ fn equal_bodies_get_different_ids_which_their_copies_keep() {
     let vhost = Vhost::with("classic");
     let app = App::answering(500);
     let _sidecar = Setup::new(&vhost, &app, json!({"retry": {"maxRetries": 1, "delays": ["20ms"]}})).ready();
-    vhost.send([Parcel::default(), Parcel::default()]);
+    vhost.send([RawMessage::default(), RawMessage::default()]);
     let ids = [vhost.take(DLQ), vhost.take(DLQ)].map(|dead| dead.stamp("x-retry-id"));
     assert_ne!(ids[0], ids[1]);
     for id in ids {

@@ -7,10 +7,10 @@ use crate::support::*;
 
 const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01";
 
-fn traced(id: &str) -> Parcel {
-    let mut parcel = message(id);
-    parcel.properties.set_header("traceparent", Value::text(PARENT));
-    parcel
+fn traced(id: &str) -> RawMessage {
+    let mut raw = message(id);
+    raw.properties.set_header("traceparent", Value::text(PARENT));
+    raw
 }
 
 fn exporting(vhost: &Vhost, app: &App, collector: &App) -> Setup {

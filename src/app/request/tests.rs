@@ -3,7 +3,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::config::Config;
-use crate::message::{Parcel, Route, Value, arbitrary};
+use crate::message::{RawMessage, Route, Value, arbitrary};
 
 fn mapped_under(policy: &str, message: &Message) -> HeaderMap {
     let config = Config::from_yaml(&format!("queues: {{orders: {policy}}}")).unwrap();
@@ -18,9 +18,9 @@ fn mapped_under(policy: &str, message: &Message) -> HeaderMap {
 }
 
 fn message(body: &'static [u8], change: impl FnOnce(&mut Properties)) -> Message {
-    let mut parcel = Parcel { body: body.into(), ..Parcel::default() };
-    change(&mut parcel.properties);
-    arbitrary::received(parcel, Route::default())
+    let mut raw = RawMessage { body: body.into(), ..RawMessage::default() };
+    change(&mut raw.properties);
+    arbitrary::received(raw, Route::default())
 }
 
 fn mapped(change: impl FnOnce(&mut Properties)) -> HeaderMap {

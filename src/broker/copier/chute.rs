@@ -19,7 +19,7 @@ use crate::broker::Link;
 use crate::broker::connection::Connection;
 use crate::broker::error::{Error, STEP_DEADLINE, step};
 use crate::broker::topology::{declare_copy_exchange, short};
-use crate::message::{Parcel, Value};
+use crate::message::{RawMessage, Value};
 
 /// Where a `user_id` goes that the broker would not take from this connection.
 const USER_ID: &str = "x-backstop-user-id";
@@ -75,22 +75,25 @@ impl Chute {
         &self.exchange
     }
 
-    /// Publishes each parcel under its routing key. The answer has a place for each, in order,
+    /// Publishes each raw message under its routing key. The answer has a place for each, in order,
     /// which is empty only if there is also an error.
-    pub async fn send(&mut self, parcels: &[(Bytes, Parcel)]) -> (Vec<Option<Confirmed>>, Result<(), Error>) {
-        let mut proofs: Vec<_> = parcels.iter().map(|_| None).collect();
-        let sent = self.send_until_confirmed(parcels, &mut proofs).await;
+    pub async fn send(
+        &mut self,
+        messages: &[(Bytes, RawMessage)],
+    ) -> (Vec<Option<Confirmed>>, Result<(), Error>) {
+        let mut proofs: Vec<_> = messages.iter().map(|_| None).collect();
+        let sent = self.send_until_confirmed(messages, &mut proofs).await;
         (proofs, sent)
     }
 
     async fn send_until_confirmed(
         &mut self,
-        parcels: &[(Bytes, Parcel)],
+        messages: &[(Bytes, RawMessage)],
         proofs: &mut [Option<Confirmed>],
     ) -> Result<(), Error> {
         let (mut backoff, deadline) = (RESENDING, Instant::now() + STEP_DEADLINE);
         loop {
-            let sent = timeout(CONFIRM_DEADLINE, self.send_unconfirmed(parcels, proofs)).await;
+            let sent = timeout(CONFIRM_DEADLINE, self.send_unconfirmed(messages, proofs)).await;
             sent.map_err(|_| self.failed(&format!("no confirm in {CONFIRM_DEADLINE:?}")))??;
             if proofs.iter().all(Option::is_some) {
                 return Ok(());
@@ -106,14 +109,14 @@ impl Chute {
 
     async fn send_unconfirmed(
         &self,
-        parcels: &[(Bytes, Parcel)],
+        messages: &[(Bytes, RawMessage)],
         proofs: &mut [Option<Confirmed>],
     ) -> Result<(), Error> {
         let broken = |error| Error::doing(&format!("copy to {}", self.queue), &error);
         let mut pending = Vec::new();
-        for ((key, parcel), proof) in parcels.iter().zip(proofs).filter(|(_, proof)| proof.is_none()) {
+        for ((key, raw), proof) in messages.iter().zip(proofs).filter(|(_, proof)| proof.is_none()) {
             let (properties, body) =
-                self.outgoing(parcel).ok_or_else(|| self.failed("its envelope cannot be encoded"))?;
+                self.outgoing(raw).ok_or_else(|| self.failed("its envelope cannot be encoded"))?;
             let options = BasicPublishOptions { mandatory: true, immediate: false };
             let (exchange, key) = (short(&self.exchange), short(&String::from_utf8_lossy(key)));
             let confirm = self.channel.basic_publish(exchange, key, options, &body, properties).await;
@@ -132,16 +135,16 @@ impl Chute {
         Ok(())
     }
 
-    fn outgoing(&self, parcel: &Parcel) -> Option<(BasicProperties, Bytes)> {
-        let Some(user) = &parcel.properties.user_id else {
-            return plain_or_wrapped(&self.connection, parcel);
+    fn outgoing(&self, raw: &RawMessage) -> Option<(BasicProperties, Bytes)> {
+        let Some(user) = &raw.properties.user_id else {
+            return plain_or_wrapped(&self.connection, raw);
         };
         let own = *user == self.connection.amqp.status().username();
         // An envelope has no user id.
         let kept =
-            plain_or_wrapped(&self.connection, parcel).filter(|(kept, _)| own && kept.user_id().is_some());
+            plain_or_wrapped(&self.connection, raw).filter(|(kept, _)| own && kept.user_id().is_some());
         kept.or_else(|| {
-            let mut moved = parcel.clone();
+            let mut moved = raw.clone();
             moved.properties.user_id = None;
             moved.properties.set_header(USER_ID, Value::Text(user.clone()));
             plain_or_wrapped(&self.connection, &moved)

@@ -41,7 +41,7 @@ enum Spoilt {
 }
 
 pub(super) async fn attempt(connection: &Connection, message: &Outgoing) -> Result<(), Failure> {
-    let properties = publishable(&message.parcel.properties, header_room(connection)).map_err(|unfit| {
+    let properties = publishable(&message.raw.properties, header_room(connection)).map_err(|unfit| {
         let refusal =
             if matches!(unfit, Unfit::TooLarge { .. }) { Refusal::TooLarge } else { Refusal::Invalid };
         Failure::Refused(refusal, unfit.to_string())
@@ -100,7 +100,7 @@ async fn send(
     }
     let (exchange, key) = (short(&message.exchange), short(&message.routing_key));
     let options = BasicPublishOptions { mandatory: true, immediate: false };
-    let confirm = channel.basic_publish(exchange, key, options, &message.parcel.body, properties).await?;
+    let confirm = channel.basic_publish(exchange, key, options, &message.raw.body, properties).await?;
     *written = true;
     match confirm.await? {
         Confirmation::Ack(returned) => Ok(returned.is_none()),

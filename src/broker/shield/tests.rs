@@ -22,7 +22,7 @@ fn delivery(consumer: &str, route: &Route, properties: &[u8], body: &[u8]) -> Ve
     [frame(METHOD_FRAME, &method), frame(HEADER_FRAME, &header)].into_iter().chain(body).flatten().collect()
 }
 
-type Taken = Vec<(u16, Raw)>;
+type Taken = Vec<(u16, RawDelivery)>;
 
 fn translate(stream: &[u8], chunk: usize) -> io::Result<(Vec<u8>, Taken)> {
     let mut taken = Vec::new();
@@ -84,7 +84,7 @@ proptest! {
         }
         let heartbeats = HEARTBEAT.repeat(all.len());
         let expected = all.into_iter().map(|(route, properties, body)| {
-            (7, Raw { tag: 258, redelivered: true, route, properties: properties.into(), body: body.into() })
+            (7, RawDelivery { tag: 258, redelivered: true, route, properties: properties.into(), body: body.into() })
         });
         prop_assert_eq!(translate(&stream, chunk)?, (heartbeats, expected.collect()));
     }

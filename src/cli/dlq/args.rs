@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 
 use crate::cli::args::QueueArgs;
-use crate::dlq::{DEFAULT_RATE, Filter, parse_time};
 use crate::message::{MAX_SHORT_BYTES, Origin};
+use crate::ops::dlq::{DEFAULT_RATE, Filter, parse_time};
 
 #[derive(Subcommand)]
 pub enum Verb {

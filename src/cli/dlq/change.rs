@@ -14,7 +14,7 @@ use super::session::{Place, Session, conclude, note};
 use crate::bounded;
 use crate::cli::{Failure, print, start_logging};
 use crate::config;
-use crate::dlq::{Action, Backup, Desk, Filter, Import, Job, Watch, default_backup_path};
+use crate::ops::dlq::{Action, Backup, Desk, Filter, Import, Job, Watch, default_backup_path};
 use crate::telemetry::printable;
 
 pub(super) async fn replay(

@@ -10,7 +10,7 @@ use super::args::Which;
 use super::render::{self, Table};
 use super::session::{Letters, Place, conclude, note};
 use crate::cli::{Failure, print};
-use crate::dlq::{Action, Filter, Groups, Stats, Tally};
+use crate::ops::dlq::{Action, Filter, Groups, Stats, Tally};
 
 pub(super) fn grouped(letters: Letters) -> io::Result<Stats> {
     let mut groups = Groups::default();

@@ -9,7 +9,7 @@ mod session;
 pub use args::Verb;
 
 use super::Failure;
-use crate::dlq::{self, Filter};
+use crate::ops::dlq::{self, Filter};
 
 const PAGE: u64 = 50;
 

@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use serde_json::Value as Json;
 
-use crate::dlq::{Group, Stats, View};
 use crate::message::{DeadLetter, Origin};
+use crate::ops::dlq::{Group, Stats, View};
 use crate::telemetry::printable;
 
 pub(super) const LETTER_TITLES: [&str; 7] =

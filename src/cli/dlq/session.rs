@@ -14,8 +14,8 @@ use super::args::Which;
 use crate::cli::Failure;
 use crate::cli::progress::ProgressLine;
 use crate::config::{self, Queue};
-use crate::dlq::{self, Action, Desk, Filter, Job, Tally, Watch};
 use crate::message::DeadLetter;
+use crate::ops::dlq::{self, Action, Desk, Filter, Job, Tally, Watch};
 use crate::telemetry::printable;
 
 /// Letters on their way to be printed.

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::form::{Flaw, Form, parse};
 use super::time::parse_instant;
-use crate::message::{DeadLetter, History, IdSource, Message, MessageId, Parcel};
+use crate::message::{DeadLetter, History, IdSource, Message, MessageId, RawMessage};
 
 impl DeadLetter {
     pub fn to_json(&self, queue: &str) -> Json {
@@ -22,7 +22,7 @@ impl DeadLetter {
             ("replayCount", json!(history.replay_count)),
         ];
         let rare = [
-            history.run_alone.then_some(("runAlone", json!(true))),
+            history.isolated.then_some(("runAlone", json!(true))),
             (history.interruptions > 0).then(|| ("interruptions", json!(history.interruptions))),
         ];
         let mut form = self.message.to_json(queue);
@@ -43,7 +43,7 @@ impl DeadLetter {
         if let Some(other) = form.queue.take().filter(|name| name != queue) {
             return Err(format!("queue: it is from `{other}`; to put it under `{queue}`, change that field"));
         }
-        let (id, route, Parcel { properties, body }) = form.take_message()?;
+        let (id, route, RawMessage { properties, body }) = form.take_message()?;
         let history = History {
             retry_count: form.retry_count.unwrap_or(0),
             reason: form.reason,
@@ -51,7 +51,7 @@ impl DeadLetter {
             first_failed_at: time("firstFailedAt", form.first_failed_at)?,
             last_failed_at: time("lastFailedAt", form.last_failed_at)?,
             replay_count: form.replay_count.unwrap_or(0),
-            run_alone: form.run_alone.unwrap_or(false),
+            isolated: form.isolated.unwrap_or(false),
             unbatched: false,
             interruptions: form.interruptions.unwrap_or(0),
         };
@@ -75,13 +75,13 @@ mod tests {
     use super::*;
     use crate::message::{DeadReason, Origin, Route, Table, Value, arbitrary, wire};
 
-    fn read(parcel: Parcel) -> Option<DeadLetter> {
-        DeadLetter::read(parcel, Route::default(), "orders")
+    fn read(raw: RawMessage) -> Option<DeadLetter> {
+        DeadLetter::read(raw, Route::default(), "orders")
     }
 
-    fn through_a_file(letter: &DeadLetter) -> Parcel {
+    fn through_a_file(letter: &DeadLetter) -> RawMessage {
         let line = letter.to_json("orders").to_string();
-        DeadLetter::from_json(line.as_bytes(), "orders").unwrap().parcel("orders")
+        DeadLetter::from_json(line.as_bytes(), "orders").unwrap().raw("orders")
     }
 
     fn death_in(queue: &str) -> Value {
@@ -113,12 +113,12 @@ mod tests {
 
         #[test]
         fn what_the_broker_dead_lettered_stays_that_through_a_file(
-            mut parcel in arbitrary::parcel(),
+            mut raw in arbitrary::raw(),
             queue in prop::sample::select(&["orders", "orders.retry.due"]),
         ) {
-            parcel.properties.set_header("x-death", death_in(queue));
-            parcel.properties.delivery_mode = Some(2);
-            let letter = read(parcel).unwrap();
+            raw.properties.set_header("x-death", death_in(queue));
+            raw.properties.delivery_mode = Some(2);
+            let letter = read(raw).unwrap();
             prop_assert_eq!(letter.origin, Origin::Broker);
             let again = read(through_a_file(&letter)).unwrap();
             prop_assert_eq!(again.to_json("orders"), letter.to_json("orders"));
@@ -128,7 +128,7 @@ mod tests {
         fn a_damaged_line_is_refused_or_read(message in arbitrary::message(), damage in arbitrary::damage()) {
             let line = damage.apply(message.to_json("orders").to_string().into());
             match DeadLetter::from_json(&line, "orders") {
-                Ok(letter) => prop_assert!(wire::decode(wire::encode(&letter.parcel("orders").properties).into()).is_some()),
+                Ok(letter) => prop_assert!(wire::decode(wire::encode(&letter.raw("orders").properties).into()).is_some()),
                 Err(problem) => prop_assert!(!problem.is_empty()),
             }
         }
@@ -136,14 +136,14 @@ mod tests {
 
     #[test]
     fn a_producer_cannot_forge_a_user_id_by_way_of_the_broker() {
-        let mut parcel = Parcel::default();
+        let mut raw = RawMessage::default();
         for (name, value) in
             [("x-retry-queue", "orders"), ("x-dead-reason", "rejected"), ("x-original-user-id", "root")]
         {
-            parcel.properties.set_header(name, Value::text(value));
+            raw.properties.set_header(name, Value::text(value));
         }
-        parcel.properties.set_header("x-death", death_in("orders"));
-        let replayed = read(parcel).unwrap().replayed("orders", None);
+        raw.properties.set_header("x-death", death_in("orders"));
+        let replayed = read(raw).unwrap().replayed("orders", None);
         assert_eq!(replayed.properties.header("x-original-user-id"), None);
     }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::parse::{PropertiesForm, from_base64, short};
-use crate::message::{Origin, Parcel, Route, TraceContext, wire};
+use crate::message::{Origin, RawMessage, Route, TraceContext, wire};
 
 /// A message, with its body in either `body` or `bodyBase64`.
 #[derive(Deserialize, JsonSchema)]
@@ -33,7 +33,7 @@ pub struct Form {
     pub(super) first_failed_at: Option<String>,
     pub(super) last_failed_at: Option<String>,
     pub(super) replay_count: Option<u64>,
-    pub(super) run_alone: Option<bool>,
+    pub(super) isolated: Option<bool>,
     pub(super) interruptions: Option<u64>,
     /// In a batch or a pull: 0 on the last attempt.
     #[serde(rename = "retriesLeft")]
@@ -75,8 +75,8 @@ impl Form {
         })
     }
 
-    /// The id, if there is one, the route and the parcel. The history stays.
-    pub fn take_message(&mut self) -> Result<(Option<Bytes>, Route, Parcel), String> {
+    /// The id, if there is one, the route and the raw message. The history stays.
+    pub fn take_message(&mut self) -> Result<(Option<Bytes>, Route, RawMessage), String> {
         let body = match (self.body.take(), self.body_base64.take()) {
             (Some(text), None) => text.into(),
             (None, Some(encoded)) => from_base64("bodyBase64", &encoded)?,
@@ -95,7 +95,7 @@ impl Form {
             routing_key: name("routingKey", self.routing_key.take(), self.routing_key_base64.take())?,
         };
         let id = Some(name("id", self.id.take(), self.id_base64.take())?).filter(|id| !id.is_empty());
-        Ok((id, route, Parcel { properties, body }))
+        Ok((id, route, RawMessage { properties, body }))
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     ACQUIRED_COUNT, Arrival, DEAD_REASON, DEATH, DELIVERY_COUNT, ID, MAX_SHORT_BYTES, MOVED, QUEUE, USER_ID,
 };
 use crate::message::json::time::since_epoch;
-use crate::message::{History, Lane, Message, Parcel, Properties, Route, Table, Value, clipped, hash_of};
+use crate::message::{History, Lane, Message, Properties, RawMessage, Route, Table, Value, clipped, hash_of};
 
 const EDITED_AT: &str = "x-edited-at";
 
@@ -47,7 +47,7 @@ pub struct DeadLetter {
     pub dead_reason: Option<String>,
 }
 
-impl Parcel {
+impl RawMessage {
     /// As it was before this delivery.
     pub fn undelivered(mut self) -> Self {
         self.properties.take_header(DELIVERY_COUNT);
@@ -57,14 +57,14 @@ impl Parcel {
 }
 
 impl DeadLetter {
-    /// `None` if the parcel belongs to another source queue than `queue`.
-    pub fn read(parcel: Parcel, route: Route, queue: &str) -> Option<Self> {
+    /// `None` if the raw message belongs to another source queue than `queue`.
+    pub fn read(raw: RawMessage, route: Route, queue: &str) -> Option<Self> {
         // Backstop's copies have no `x-death`, and the broker writes on the outside of an envelope.
-        let outer_death = deaths(&parcel.properties).next().cloned();
-        let mut parcel = parcel.unwrapped().unwrap_or(parcel);
-        let death = outer_death.or_else(|| deaths(&parcel.properties).next().cloned());
-        let stamped_reason = parcel.properties.take_header(DEAD_REASON);
-        let header = |name| parcel.properties.header(name).and_then(Value::as_bytes);
+        let outer_death = deaths(&raw.properties).next().cloned();
+        let mut raw = raw.unwrapped().unwrap_or(raw);
+        let death = outer_death.or_else(|| deaths(&raw.properties).next().cloned());
+        let stamped_reason = raw.properties.take_header(DEAD_REASON);
+        let header = |name| raw.properties.header(name).and_then(Value::as_bytes);
         let (origin, dead_reason) = match (&death, header(QUEUE)) {
             (Some(death), _) if !died_in(death, queue) => return None,
             (Some(death), _) => (Origin::Broker, field(death, "reason")),
@@ -81,10 +81,9 @@ impl DeadLetter {
         let route = death.as_ref().and_then(first_route).unwrap_or(route);
         // Only a copy that Backstop made has an `x-original-user-id` to be trusted.
         let lane = if origin == Origin::Backstop { Lane::Due } else { Lane::Source };
-        let (body, timestamp) = (parcel.body.clone(), parcel.properties.timestamp);
+        let (body, timestamp) = (raw.body.clone(), raw.properties.timestamp);
         let made_up_id = || fingerprint((body, timestamp)).into();
-        let mut message =
-            Message::read(parcel, Arrival { queue, lane, route, redelivered: false }, made_up_id);
+        let mut message = Message::read(raw, Arrival { queue, lane, route, redelivered: false }, made_up_id);
         if let Some(id) = selected_id {
             message.id.value = id;
         }
@@ -100,13 +99,13 @@ impl DeadLetter {
         Some(Self { message, origin, dead_reason })
     }
 
-    /// The parcel that [`Self::read`] reads as this letter.
-    pub fn parcel(&self, queue: &str) -> Parcel {
-        let mut parcel = self.message.copy(queue, None);
-        let properties = &mut parcel.properties;
+    /// The raw message that [`Self::read`] reads as this letter.
+    pub fn raw(&self, queue: &str) -> RawMessage {
+        let mut raw = self.message.copy(queue, None);
+        let properties = &mut raw.properties;
         if self.origin == Origin::Backstop {
             properties.set_header(DEAD_REASON, Value::text(self.dead_reason.as_deref().unwrap_or_default()));
-            return parcel;
+            return raw;
         }
         properties.take_header(USER_ID);
         properties.user_id.clone_from(&self.message.properties.user_id);
@@ -116,11 +115,11 @@ impl DeadLetter {
                 properties.set_header(name, value);
             }
         }
-        parcel
+        raw
     }
 
     /// The copy that gives it a fresh start, perhaps with a body that was edited at some time.
-    pub fn replayed(&self, queue: &str, edit: Option<(Bytes, SystemTime)>) -> Parcel {
+    pub fn replayed(&self, queue: &str, edit: Option<(Bytes, SystemTime)>) -> RawMessage {
         let replay_count = self.message.history.replay_count.saturating_add(1);
         let mut message = self.message.clone();
         message.history = History { replay_count, ..History::default() };

@@ -8,30 +8,30 @@ fn arrival(lane: Lane) -> Arrival<'static> {
     Arrival { queue: "orders", lane, route, redelivered: false }
 }
 
-fn parcel(headers: &[(&'static str, Value)]) -> Parcel {
+fn raw(headers: &[(&'static str, Value)]) -> RawMessage {
     let headers = headers.iter().map(|(name, value)| (Bytes::from(*name), value.clone())).collect();
-    Parcel { properties: Properties { headers, ..Properties::default() }, body: Bytes::new() }
+    RawMessage { properties: Properties { headers, ..Properties::default() }, body: Bytes::new() }
 }
 
-fn read(parcel: Parcel, arrival: Arrival) -> Message {
-    Message::read(parcel, arrival, || "fresh".into())
+fn read(raw: RawMessage, arrival: Arrival) -> Message {
+    Message::read(raw, arrival, || "fresh".into())
 }
 
 /// What a TTL queue does to a copy.
-fn expire(mut parcel: Parcel) -> Parcel {
+fn expire(mut raw: RawMessage) -> RawMessage {
     let death = Table::from([("queue".into(), Value::text("orders.retry.10s"))]);
-    parcel.properties.set_header(DEATH, Value::Array(vec![Value::Table(death)]));
-    parcel.properties.set_header("x-last-death-queue", Value::text("orders.retry.10s"));
-    parcel.properties.set_header("x-last-death-reason", Value::text("expired"));
-    parcel.properties = wire::decode(wire::encode(&parcel.properties).into()).unwrap();
-    parcel
+    raw.properties.set_header(DEATH, Value::Array(vec![Value::Table(death)]));
+    raw.properties.set_header("x-last-death-queue", Value::text("orders.retry.10s"));
+    raw.properties.set_header("x-last-death-reason", Value::text("expired"));
+    raw.properties = wire::decode(wire::encode(&raw.properties).into()).unwrap();
+    raw
 }
 
 proptest! {
     #![proptest_config(arbitrary::seeded())]
 
     #[test]
-    fn a_retry_is_the_same_message(sent in arbitrary::parcel(), wrap in prop::option::of(0..6000usize)) {
+    fn a_retry_is_the_same_message(sent in arbitrary::raw(), wrap in prop::option::of(0..6000usize)) {
         let mut first = read(sent, arrival(Lane::Source));
         first.properties.delivery_mode = Properties::PERSISTENT;
         let copy = first.copy("orders", None);
@@ -41,7 +41,7 @@ proptest! {
     }
 
     #[test]
-    fn a_copy_holds_nothing_that_the_broker_acts_on(sent in arbitrary::parcel(), wrap in prop::option::of(0..6000usize)) {
+    fn a_copy_holds_nothing_that_the_broker_acts_on(sent in arbitrary::raw(), wrap in prop::option::of(0..6000usize)) {
         let copy = read(sent, arrival(Lane::Source)).copy("orders", None);
         let copy = wrap.map_or(copy.clone(), |room| copy.wrapped(room)).properties;
         prop_assert_eq!((&copy.expiration, &copy.user_id), (&None, &None));
@@ -53,7 +53,7 @@ proptest! {
     }
 
     #[test]
-    fn an_envelope_fits_the_smallest_frame(sent in arbitrary::parcel()) {
+    fn an_envelope_fits_the_smallest_frame(sent in arbitrary::raw()) {
         let envelope = read(sent, arrival(Lane::Source)).copy("orders", None).wrapped(3900);
         prop_assert!(wire::encode(&envelope.properties).len() <= 3900);
     }
@@ -62,7 +62,7 @@ proptest! {
 #[test]
 fn the_count_of_an_older_consumer_is_honoured_but_not_its_route() {
     let stamps = [(COUNT, Value::text("3")), (EXCHANGE, Value::text("old")), (ID, Value::text("old"))];
-    let message = read(parcel(&stamps), arrival(Lane::Source));
+    let message = read(raw(&stamps), arrival(Lane::Source));
     assert_eq!(message.history.retry_count, 3);
     assert_eq!((message.route.exchange, message.id.value), ("latest".into(), "fresh".into()));
 }
@@ -77,12 +77,12 @@ fn stamps_for_another_queue_are_not_trusted() {
         (ROUTING_KEY, Value::text("theirs")),
         ("x-original-cc", Value::Array(Vec::new())),
     ];
-    assert_eq!(read(parcel(&stamps), arrival(Lane::Source)), read(parcel(&[]), arrival(Lane::Source)));
+    assert_eq!(read(raw(&stamps), arrival(Lane::Source)), read(raw(&[]), arrival(Lane::Source)));
 }
 
 #[test]
 fn a_dead_letter_moved_back_by_hand_starts_again_under_its_id() {
-    let mut dead = read(parcel(&[(COUNT, Value::I64(16))]), arrival(Lane::Source));
+    let mut dead = read(raw(&[(COUNT, Value::I64(16))]), arrival(Lane::Source));
     dead.id.value = "kept".into();
     dead.route.routing_key = "order.paid".into();
     let moved = read(dead.copy("orders", Some(DeadReason::RetriesExhausted)), arrival(Lane::Source));
@@ -92,8 +92,8 @@ fn a_dead_letter_moved_back_by_hand_starts_again_under_its_id() {
 
 #[test]
 fn a_producer_cannot_claim_a_user_id() {
-    let stamped = parcel(&[(QUEUE, Value::text("orders")), (USER_ID, Value::text("admin"))]);
-    let mut inner = parcel(&[]);
+    let stamped = raw(&[(QUEUE, Value::text("orders")), (USER_ID, Value::text("admin"))]);
+    let mut inner = raw(&[]);
     inner.properties.user_id = Some("admin".into());
     for forged in [stamped, inner.wrapped(4000)] {
         let message = read(forged, arrival(Lane::Source));
@@ -104,7 +104,7 @@ fn a_producer_cannot_claim_a_user_id() {
 
 #[test]
 fn only_redeliveries_of_the_due_queue_are_interruptions_and_they_add_up() {
-    let counted = parcel(&[(DELIVERY_COUNT, Value::I64(4))]);
+    let counted = raw(&[(DELIVERY_COUNT, Value::I64(4))]);
     let again = |lane| Arrival { redelivered: true, ..arrival(lane) };
     assert_eq!(read(counted.clone(), arrival(Lane::Due)).history.interruptions, 0);
     assert_eq!(read(counted.clone(), again(Lane::Source)).history.interruptions, 0);
@@ -116,7 +116,7 @@ fn only_redeliveries_of_the_due_queue_are_interruptions_and_they_add_up() {
 
 #[test]
 fn a_body_that_only_claims_to_be_an_envelope_is_left_alone() {
-    let mut claim = parcel(&[]).wrapped(0);
+    let mut claim = raw(&[]).wrapped(0);
     claim.body.truncate(1);
     assert_eq!(read(claim.clone(), arrival(Lane::Source)).body, claim.body);
 }

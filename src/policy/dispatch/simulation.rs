@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::*;
 use crate::message::History;
-use crate::policy::{ANY_KEY, Circumstances, Delay, Policy, Schedule, Verdict, Wait, Word};
+use crate::policy::{ANY_KEY, Circumstances, Decision, Delay, Policy, Schedule, Verdict, Wait};
 
 /// A batch fares as its worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -241,7 +241,7 @@ impl World {
             assert!(self.unacked.range(..job.number).all(|(_, earlier)| apart(earlier)), "overtook its key");
             assert!(self.now - job.received.unwrap() <= limits.max_wait || self.has(Trouble::Blocked));
             assert!(
-                jobs.len() == 1 || !(job.history.run_alone || job.history.unbatched),
+                jobs.len() == 1 || !(job.history.isolated || job.history.unbatched),
                 "batched against its mark"
             );
         }
@@ -251,7 +251,7 @@ impl World {
             return self.hand_out(jobs, ticket);
         }
 
-        self.running.push(jobs[0].history.run_alone);
+        self.running.push(jobs[0].history.isolated);
         assert!(self.running.len() <= limits.concurrency);
         assert!(self.running.len() == 1 || !self.running.contains(&true), "a marked call had company");
         let takes = self.slowest_call.mul_f64(self.random.f64());
@@ -313,8 +313,8 @@ impl World {
             Event::LeaseEnded(job, loan) => {
                 let outcome = match job.kind {
                     Kind::Killer => Outcome::LeaseExpired,
-                    Kind::Good if !self.has(Trouble::AppFailing) => Outcome::Told(Word::Ack),
-                    Kind::Good | Kind::Failing => Outcome::Told(Word::Retry(None)),
+                    Kind::Good if !self.has(Trouble::AppFailing) => Outcome::Told(Decision::Ack),
+                    Kind::Good | Kind::Failing => Outcome::Told(Decision::Retry(None)),
                 };
                 self.dispatch.lease_ended(loan);
                 self.dispatch.heard(outcome, now);
@@ -367,15 +367,15 @@ impl World {
                 self.dispatch.settled(Some(self.place(&job)));
                 return self.accepted.push(job);
             }
-            Verdict::Retry { wait, run_alone, .. } => {
-                job.history = History { retry_count: job.history.retry_count + 1, run_alone, ..job.history };
+            Verdict::Retry { wait, isolated, .. } => {
+                job.history = History { retry_count: job.history.retry_count + 1, isolated, ..job.history };
                 if ordered {
                     return self.wait_again(job, Wait::length(wait));
                 }
                 Some(Wait::length(wait))
             }
-            Verdict::HandBack { run_alone } => {
-                job.history.run_alone = run_alone;
+            Verdict::HandBack { isolated } => {
+                job.history.isolated = isolated;
                 if ordered || self.dispatch.stopping() {
                     return self.wait_again(job, Duration::ZERO);
                 }

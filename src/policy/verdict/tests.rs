@@ -22,7 +22,7 @@ fn failed_reply() -> impl Strategy<Value = Reply> {
 }
 
 fn failed_call() -> impl Strategy<Value = Outcome> {
-    let word = prop::sample::select(&[Word::Retry(None), Word::DeadLetter, Word::Missing]);
+    let word = prop::sample::select(&[Decision::Retry(None), Decision::DeadLetter, Decision::Missing]);
     let silence = prop::sample::select(&[Outcome::TimedOut, Outcome::Broken, Outcome::LeaseExpired]);
     prop_oneof![failed_reply().prop_map(Outcome::Answered), word.prop_map(Outcome::Told), silence]
 }
@@ -61,10 +61,10 @@ proptest! {
     }
 
     #[test]
-    fn an_absent_app_costs_nothing(around in circumstances(), retry_count: u64, run_alone: bool) {
-        let history = History { retry_count, run_alone, ..History::default() };
+    fn an_absent_app_costs_nothing(around in circumstances(), retry_count: u64, isolated: bool) {
+        let history = History { retry_count, isolated, ..History::default() };
         let verdict = policy(3).judge(&history, Outcome::Unreachable, around, NOW);
-        prop_assert_eq!(verdict, Verdict::HandBack { run_alone });
+        prop_assert_eq!(verdict, Verdict::HandBack { isolated });
     }
 
     #[test]
@@ -81,15 +81,15 @@ proptest! {
     ) {
         let (mut history, mut attempts, mut dead) = (History::default(), 0, None);
         for (outcome, [alone, unhealthy]) in calls {
-            let around = Circumstances { alone: alone || history.run_alone, unhealthy, ..CALM };
+            let around = Circumstances { alone: alone || history.isolated, unhealthy, ..CALM };
             match policy(max_retries).judge(&history, outcome, around, NOW) {
-                Verdict::HandBack { run_alone } => {
-                    prop_assert!(run_alone && !history.run_alone, "excused twice in a row");
-                    history.run_alone = true;
+                Verdict::HandBack { isolated } => {
+                    prop_assert!(isolated && !history.isolated, "excused twice in a row");
+                    history.isolated = true;
                 }
-                Verdict::Retry { run_alone, .. } => {
+                Verdict::Retry { isolated, .. } => {
                     attempts += 1;
-                    history = History { retry_count: history.retry_count + 1, run_alone, ..history };
+                    history = History { retry_count: history.retry_count + 1, isolated, ..history };
                 }
                 Verdict::DeadLetter { reason, .. } => {
                     dead = Some((reason, attempts + 1));
@@ -115,18 +115,18 @@ fn listed_statuses_are_final_and_all_others_retry() {
         let (failure, delay) = (Failure::Status(status), Delay::seconds(1));
         assert_eq!(
             judge(status),
-            Verdict::Retry { failure, wait: Some(Wait { delay, queue: delay }), run_alone: false }
+            Verdict::Retry { failure, wait: Some(Wait { delay, queue: delay }), isolated: false }
         );
     }
 }
 
 #[test]
 fn a_break_counts_only_alone_and_outside_a_drain() {
-    let marked = History { run_alone: true, ..History::default() };
+    let marked = History { isolated: true, ..History::default() };
     let judge = |history, around| policy(3).judge(history, Outcome::Broken, around, NOW);
     let fresh = History::default();
-    assert!(matches!(judge(&fresh, CALM), Verdict::Retry { run_alone: true, .. }));
-    let excused = Verdict::HandBack { run_alone: true };
+    assert!(matches!(judge(&fresh, CALM), Verdict::Retry { isolated: true, .. }));
+    let excused = Verdict::HandBack { isolated: true };
     assert_eq!(judge(&fresh, Circumstances { alone: false, ..CALM }), excused);
     assert_eq!(judge(&marked, Circumstances { draining: true, ..CALM }), excused);
 }
@@ -134,8 +134,8 @@ fn a_break_counts_only_alone_and_outside_a_drain() {
 #[test]
 fn a_lease_that_runs_out_is_due_at_once_and_free_in_a_drain() {
     let judge = |around| policy(3).judge(&History::default(), Outcome::LeaseExpired, around, NOW);
-    assert_eq!(judge(CALM), Verdict::Retry { failure: Failure::LeaseExpired, wait: None, run_alone: false });
-    assert_eq!(judge(Circumstances { draining: true, ..CALM }), Verdict::HandBack { run_alone: false });
+    assert_eq!(judge(CALM), Verdict::Retry { failure: Failure::LeaseExpired, wait: None, isolated: false });
+    assert_eq!(judge(Circumstances { draining: true, ..CALM }), Verdict::HandBack { isolated: false });
 }
 
 #[test]

@@ -111,7 +111,7 @@ impl<'a> Driver<'a> {
         let queue = &self.context.queue;
         let Delivery { message, returns, .. } = &mut *job.delivery;
         // An ordered queue's are judged here, in their turn, so that they reach the DLQ in order.
-        let reason = if queue.order.is_some() && *returns >= MAX_INTERRUPTIONS {
+        let reason = if queue.order().is_some() && *returns >= MAX_INTERRUPTIONS {
             DeadReason::Interrupted
         } else if queue.handling(message).policy.is_too_old(&message.history, SystemTime::now()) {
             DeadReason::TooOld
@@ -163,7 +163,7 @@ impl<'a> Driver<'a> {
         content: impl FnOnce(&[Attempt]) -> Option<Content> + Send + 'a,
     ) {
         let context = self.context;
-        let marked = attempts.iter().any(|attempt| attempt.job.delivery.message.history.run_alone);
+        let marked = attempts.iter().any(|attempt| attempt.job.delivery.message.history.isolated);
         let turn = marked.then(|| context.app.marked_turn());
         if matches!(turn, Some(None)) {
             self.dispatch.call_dropped(ticket);

@@ -36,8 +36,7 @@ impl Driver<'_> {
         self.arrivals += 1;
         // A broadcast waits in place too, in a line of its own.
         let key = queue
-            .order
-            .as_ref()
+            .order()
             .map(|order| key_of(order, &delivery.message))
             .or(queue.broadcast().map(|_| self.arrivals));
         let due_at =
@@ -114,7 +113,7 @@ impl Driver<'_> {
     }
 
     pub(super) fn hold_up(&mut self, key: Key, job: Job, next_attempt: Instant) {
-        if let Some(order) = &self.context.queue.order {
+        if let Some(order) = self.context.queue.order() {
             self.holdups.failed(key, order, &job.delivery.message, next_attempt);
         }
         self.wait_in_line(key, job, next_attempt);

@@ -73,7 +73,7 @@ impl Driver<'_> {
 
     /// The broker has taken the message back. It kept its slot until now, as the app was at work on it.
     fn forget_if_void(&mut self, receipt: Receipt) {
-        if self.leases.held(receipt).is_some_and(|(attempt, _)| attempt.job.delivery.receipt.is_void())
+        if self.leases.held(receipt).is_some_and(|(attempt, _)| attempt.job.delivery.handle.is_void())
             && let Some((Attempt { job, .. }, loan)) = self.leases.take(receipt)
         {
             self.context.events.taken_back(&job.delivery.message);

@@ -20,7 +20,7 @@ use super::Console;
 use super::reporter::Reporter;
 use super::request::{Request, Verb};
 use crate::config::{self, Config, Queue};
-use crate::dlq::{Action, Backup, DEFAULT_RATE, Desk, Error, Filter, Job, default_backup_path};
+use crate::ops::dlq::{Action, Backup, DEFAULT_RATE, Desk, Error, Filter, Job, default_backup_path};
 use crate::server::Problem;
 use crate::server::fields::typed;
 

@@ -19,9 +19,9 @@ use super::control::on_queue;
 use super::guard::guard;
 use super::operation::{self, JSON, Limit, Operation, shape};
 use crate::config::{Config, Queue};
-use crate::dlq::DEFAULT_RATE;
-use crate::inspect::plan::{dead_letter_queue, mode_in_words, publishing_in_words};
 use crate::net::SecretFile;
+use crate::ops::dlq::DEFAULT_RATE;
+use crate::ops::plan::{dead_letter_queue, mode_in_words, publishing_in_words};
 use jobs::Jobs;
 
 /// Room for a replay with an edited body.
@@ -83,7 +83,7 @@ fn router(config: &Config, jobs: Arc<Jobs>, stand_in: Option<Router>) -> Router 
         json!({
             "name": queue.name(),
             "deadLetterQueue": dead_letter_queue(queue),
-            "ordered": queue.order.is_some(),
+            "ordered": queue.order().is_some(),
             "mode": queue.mode.token(),
             "modeInWords": mode_in_words(queue),
         })

@@ -6,8 +6,8 @@ use serde_json::{Value as Event, json};
 use tokio::sync::{mpsc, watch};
 
 use super::request::Verb;
-use crate::dlq::{Error, Groups, View, Watch};
 use crate::message::DeadLetter;
+use crate::ops::dlq::{Error, Groups, View, Watch};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 

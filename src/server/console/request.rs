@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::dlq::{Filter, parse_time};
 use crate::message::Origin;
+use crate::ops::dlq::{Filter, parse_time};
 
 const MAX_LISTED: usize = 5000;
 

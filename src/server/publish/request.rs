@@ -8,7 +8,7 @@ use percent_encoding::percent_decode;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
-use crate::message::{Outgoing, Parcel, Properties, Route, TraceContext, Value, is_json, short};
+use crate::message::{Outgoing, Properties, RawMessage, Route, TraceContext, Value, is_json, short};
 use crate::server::Problem;
 
 type Slot = fn(&mut Properties) -> &mut Option<Bytes>;
@@ -85,7 +85,7 @@ fn in_either_form(
             properties
                 .content_type
                 .take_if(|named| named == "application/x-www-form-urlencoded" && is_json(&body));
-            Outgoing::new(route, Parcel { properties, body }, generate_id)?
+            Outgoing::new(route, RawMessage { properties, body }, generate_id)?
         }
         RawRoute { routing_key: Some(_), .. } => {
             return Err("the query has routingKey but no exchange".to_owned());
@@ -109,7 +109,7 @@ fn in_either_form(
     };
     let header = |name| headers.get(name).map(|value| Bytes::copy_from_slice(value.as_bytes()));
     if let Some(trace) = TraceContext::read(header) {
-        trace.offer_to(&mut message.parcel.properties);
+        trace.offer_to(&mut message.raw.properties);
     }
     Ok(message)
 }

@@ -148,7 +148,7 @@ fn a_replay_does_not_chase_its_own_failures() {
     assert!(dlq(&vhost, "replay", &["--all", "--yes", "--rate", "200"]).out.starts_with("Replayed 120 "));
     app.await_calls(120);
     vhost.await_depth(DLQ, 120);
-    assert!(drain(&vhost, DLQ).iter().all(|parcel| parcel.stamp("x-replay-count") == "1"));
+    assert!(drain(&vhost, DLQ).iter().all(|raw| raw.stamp("x-replay-count") == "1"));
     assert_eq!(app.calls(), 120);
 }
 
@@ -169,7 +169,7 @@ fn its_own_failures_do_not_stand_in_for_letters_that_expired() {
     );
     app.await_calls(40);
     vhost.await_depth(DLQ, 40);
-    assert!(drain(&vhost, DLQ).iter().all(|parcel| parcel.stamp("x-replay-count") == "1"));
+    assert!(drain(&vhost, DLQ).iter().all(|raw| raw.stamp("x-replay-count") == "1"));
 }
 
 #[test]
@@ -217,10 +217,7 @@ fn message_text_cannot_steer_a_terminal() {
     const WILD: &str = "\x1b[2J\u{9b}31m\u{202e}\x7f\r!";
     let vhost = with_dlq(json!({}));
     let names = ["x-retry-reason", "x-retry-detail", "x-dead-reason", "x-original-routing-key", WILD];
-    vhost.send_to(
-        DLQ,
-        [names.iter().fold(dead(WILD), |parcel, name| parcel.with_header(name, Value::text(WILD)))],
-    );
+    vhost.send_to(DLQ, [names.iter().fold(dead(WILD), |raw, name| raw.with_header(name, Value::text(WILD)))]);
     let runs: [(_, &[_]); 5] =
         [("stats", &[]), ("stats", &["--json"]), ("list", &[]), ("show", &[WILD]), ("export", &[])];
     for (verb, args) in runs {

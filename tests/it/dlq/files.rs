@@ -12,14 +12,14 @@ fn a_purge_can_be_undone_byte_for_byte() {
         .with_header("list", Value::Array(vec![Value::Timestamp(5), Value::Bytes(vec![0xff].into())]))
         .with_header("CC", Value::Array(vec![Value::text("elsewhere")]))
         .with(|it| (it.user_id, it.expiration) = (Some("guest".into()), Some("600000".into())));
-    let binary = Parcel { body: vec![0xff, 0, 1].into(), ..message("binary") };
+    let binary = RawMessage { body: vec![0xff, 0, 1].into(), ..message("binary") };
     let wrapped = message("wrapped").with_header(b"\xff", Value::I8(1));
     let spilled = message("spilled").with_header("large", Value::text("x".repeat(130_000)));
     vhost.send([typed, binary, wrapped, spilled]);
     vhost.await_depth(DLQ, 4);
-    let by_id = |mut parcels: Vec<Parcel>| {
-        parcels.sort_by_key(|parcel| parcel.stamp("x-retry-id"));
-        parcels
+    let by_id = |mut messages: Vec<RawMessage>| {
+        messages.sort_by_key(|raw| raw.stamp("x-retry-id"));
+        messages
     };
     let before = by_id(drain(&vhost, DLQ));
     assert!(before[3].properties.header("x-backstop-wrapped").is_some());

@@ -21,7 +21,7 @@ fn with_dlq(mut arguments: Json) -> Vhost {
 }
 
 /// A message as Backstop dead-letters it.
-fn dead(id: &str) -> Parcel {
+fn dead(id: &str) -> RawMessage {
     let stamps = [
         ("x-retry-queue", Q),
         ("x-retry-id", id),
@@ -34,7 +34,7 @@ fn dead(id: &str) -> Parcel {
         ("x-original-routing-key", "order.paid"),
     ];
     let counted = message(id).with_header("x-retry-count", Value::I64(3));
-    stamps.into_iter().fold(counted, |parcel, (name, value)| parcel.with_header(name, Value::text(value)))
+    stamps.into_iter().fold(counted, |raw, (name, value)| raw.with_header(name, Value::text(value)))
 }
 
 fn numbers(count: usize) -> Vec<String> {
@@ -87,22 +87,22 @@ fn dlq(vhost: &Vhost, verb: &str, args: &[&str]) -> Said {
 }
 
 /// Removes everything, without what the broker notes about each delivery.
-fn drain(vhost: &Vhost, queue: &str) -> Vec<Parcel> {
-    std::iter::from_fn(|| vhost.client().get(queue, true).unwrap()).map(Parcel::undelivered).collect()
+fn drain(vhost: &Vhost, queue: &str) -> Vec<RawMessage> {
+    std::iter::from_fn(|| vhost.client().get(queue, true).unwrap()).map(RawMessage::undelivered).collect()
 }
 
-fn bodies(parcels: &[Parcel]) -> Vec<String> {
-    parcels.iter().map(|parcel| String::from_utf8_lossy(&parcel.body).into_owned()).collect()
+fn bodies(messages: &[RawMessage]) -> Vec<String> {
+    messages.iter().map(|raw| String::from_utf8_lossy(&raw.body).into_owned()).collect()
 }
 
 /// Has the broker dead-letter these from a new queue `source` into the DLQ.
-fn expire_into_dlq(vhost: &Vhost, source: &str, parcels: Vec<Parcel>) {
-    let depth = vhost.depth(DLQ) + parcels.len();
+fn expire_into_dlq(vhost: &Vhost, source: &str, messages: Vec<RawMessage>) {
+    let depth = vhost.depth(DLQ) + messages.len();
     vhost.manage("DELETE", "queues", Q, Json::Null);
     let expiring =
         json!({"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": DLQ});
     vhost.declare(source, expiring);
-    vhost.send_to(source, parcels);
+    vhost.send_to(source, messages);
     vhost.await_depth(DLQ, depth);
     if source != Q {
         vhost.declare(Q, json!({}));

@@ -91,7 +91,7 @@ fn other_queues_letters_stay_as_they_are() {
     dlq(&vhost, "replay", &["--id", "1", "--id", "theirs", "--yes"]);
     let backup = dir.path().join("backup");
     dlq(&vhost, "purge", &["--all", "--include", "broker", "--yes", "--backup", backup.to_str().unwrap()]);
-    before.retain(|parcel| parcel.stamp("x-retry-queue") != Q);
+    before.retain(|raw| raw.stamp("x-retry-queue") != Q);
     assert_eq!(drain(&vhost, DLQ), before);
 }
 

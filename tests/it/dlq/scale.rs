@@ -41,7 +41,7 @@ fn a_long_queue_is_read_within_bounds() {
     let letter = |number: usize| {
         let reason = if number.is_multiple_of(100) { "timeout" } else { "http-500" };
         let letter = dead(&number.to_string()).with_header("x-retry-reason", Value::text(reason));
-        Parcel { body: vec![b'x'; 1024].into(), ..letter }
+        RawMessage { body: vec![b'x'; 1024].into(), ..letter }
     };
     for start in (0..count).step_by(5000) {
         vhost.send_to(DLQ, (start..count.min(start + 5000)).map(letter));

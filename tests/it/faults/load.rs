@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::ledger::{KEYS, Kind, Ledger};
 use super::rig::is_ordered;
-use crate::support::{Client, Parcel, ParcelExt, Value, message};
+use crate::support::{Client, RawMessage, RawMessageExt, Value, message};
 
 /// What the producer sends. It holds the lock from a batch's first message to its last confirm.
 pub struct Mix {
@@ -87,11 +87,11 @@ impl Shared {
                 _ => Kind::Healthy,
             };
             let id = self.ledger.lock().unwrap().issue(kind, is_ordered(queue).then_some(*queue));
-            let parcel = Parcel { body: vec![kind as u8; 256].into(), ..message(&id.to_string()) };
-            (id, parcel.with_header("key", Value::U8((id % KEYS) as u8)))
+            let raw = RawMessage { body: vec![kind as u8; 256].into(), ..message(&id.to_string()) };
+            (id, raw.with_header("key", Value::U8((id % KEYS) as u8)))
         };
-        let (ids, parcels): (Vec<_>, Vec<_>) = (0..size).map(issue).unzip();
-        let confirmed = client.publish("", queue.as_bytes(), parcels).is_ok();
+        let (ids, messages): (Vec<_>, Vec<_>) = (0..size).map(issue).unzip();
+        let confirmed = client.publish("", queue.as_bytes(), messages).is_ok();
         if confirmed {
             let mut ledger = self.ledger.lock().unwrap();
             ids.into_iter().for_each(|id| ledger.confirm(id));

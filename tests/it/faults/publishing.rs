@@ -62,7 +62,7 @@ impl Rig {
 
         let mut client = Client::connect(node(1).amqp_port(), &vhost.name).unwrap();
         let ids: Vec<_> = std::iter::from_fn(|| client.get(&queue, true).unwrap())
-            .map(|parcel| String::from_utf8(parcel.properties.message_id.unwrap().into()).unwrap())
+            .map(|raw| String::from_utf8(raw.properties.message_id.unwrap().into()).unwrap())
             .collect();
         let (found, confirmed) = (ids.iter().collect::<HashSet<_>>(), confirmed());
         let missing: Vec<_> = confirmed.iter().filter(|id| !found.contains(id)).collect();

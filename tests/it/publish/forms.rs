@@ -5,8 +5,8 @@ use crate::support::*;
 
 const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 
-fn with_every_property(text: &str) -> Parcel {
-    Parcel { body: b"\xff\x00".as_slice().into(), ..message(text) }.with(|properties| {
+fn with_every_property(text: &str) -> RawMessage {
+    RawMessage { body: b"\xff\x00".as_slice().into(), ..message(text) }.with(|properties| {
         properties.content_type = Some("image/png".into());
         properties.content_encoding = Some("gzip:UTF-8".into());
         properties.correlation_id = Some(" 100% é".into());
@@ -27,7 +27,7 @@ fn a_sidecar_with_no_queues_publishes_persistent_messages_and_gives_each_an_id()
     let from_raw = sidecar.publish_raw("exchange=&routingKey=out", &[], "2").id();
     assert_ne!(from_json, from_raw);
     for (id, body) in [(from_json, "1"), (from_raw, "2")] {
-        assert_eq!(vhost.take(OUT), Parcel { body: body.into(), ..message(&id) });
+        assert_eq!(vhost.take(OUT), RawMessage { body: body.into(), ..message(&id) });
     }
     assert_eq!([outcome(&sidecar, "confirmed"), outcome(&sidecar, "unavailable")], [2.0, 0.0]);
     let table = String::from_utf8(sidecar.command(&["status"]).stdout).unwrap();
@@ -83,8 +83,8 @@ fn a_well_formed_trace_is_carried_unless_the_message_has_its_own() {
     let carried = |parent, own: serde_json::Value| {
         let form = json!({"exchange": "shop", "routingKey": "paid", "headers": own, "body": ""});
         sidecar.publish_raw("", &[("traceparent", parent), ("tracestate", "a=1")], form.to_string()).id();
-        let parcel = vhost.take(OUT);
-        [parcel.stamp("traceparent"), parcel.stamp("tracestate")]
+        let raw = vhost.take(OUT);
+        [raw.stamp("traceparent"), raw.stamp("tracestate")]
     };
     assert_eq!(carried(PARENT, json!({})), [PARENT, "a=1"]);
     assert_eq!(carried("00-nonsense", json!({})), ["", ""]);

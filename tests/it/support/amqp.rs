@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::TcpStream;
 
-use backstop::message::{Parcel, wire};
+use backstop::message::{RawMessage, wire};
 use bytes::{Buf, Bytes};
 use lapin::protocol::{AMQPClass, basic, channel, confirm, connection, gen_class, parse_class, queue};
 
@@ -99,7 +99,7 @@ impl Client {
         &mut self,
         exchange: &str,
         key: &[u8],
-        parcels: impl IntoIterator<Item = Parcel>,
+        messages: impl IntoIterator<Item = RawMessage>,
     ) -> io::Result<()> {
         let mut method = vec![0, 60, 0, 40, 0, 0];
         wire::put_short(&mut method, exchange.as_bytes());
@@ -107,7 +107,7 @@ impl Client {
         let mandatory = 1;
         method.push(mandatory);
         let mut unconfirmed = std::collections::BTreeSet::new();
-        for Parcel { properties, body } in parcels {
+        for RawMessage { properties, body } in messages {
             self.write_frame(1, 1, &method)?;
             let size = (body.len() as u64).to_be_bytes();
             self.write_frame(2, 1, &[&[0, 60, 0, 0], size.as_slice(), &wire::encode(&properties)].concat())?;
@@ -139,7 +139,7 @@ impl Client {
     }
 
     /// Unless `remove` is set, the message returns when this client closes.
-    pub fn get(&mut self, name: &str, remove: bool) -> io::Result<Option<Parcel>> {
+    pub fn get(&mut self, name: &str, remove: bool) -> io::Result<Option<RawMessage>> {
         let get = basic::Get { queue: name.into(), no_ack: remove };
         if !matches!(
             self.call(AMQPClass::Basic(basic::AMQPMethod::Get(get)))?,
@@ -153,6 +153,6 @@ impl Client {
         while body.len() < size {
             body.extend(self.read_frame()?);
         }
-        Ok(Some(Parcel { properties: wire::decode(header).unwrap(), body: body.into() }))
+        Ok(Some(RawMessage { properties: wire::decode(header).unwrap(), body: body.into() }))
     }
 }

@@ -13,7 +13,7 @@ mod wait;
 
 pub use amqp::Client;
 pub use app::{App, Reply, Request, read_request};
-pub use backstop::message::{Parcel, Properties, Table, Value};
+pub use backstop::message::{Properties, RawMessage, Table, Value};
 pub use http::{exchange, http};
 pub use listener::{Address, bind};
 pub use node::{Node, PrivateNode};
@@ -21,7 +21,7 @@ pub use proxy::{Proxy, ProxyMode};
 pub use publish::Published;
 pub use serde_json::json;
 pub use sidecar::{Setup, Sidecar, backstop};
-pub use vhost::{ParcelExt, Vhost, message};
+pub use vhost::{RawMessageExt, Vhost, message};
 pub use wait::{Gate, eventually, until};
 
 /// The source queue of most tests.

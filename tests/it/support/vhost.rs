@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
 
-use super::{Client, Node, Parcel, Properties, Q, Value, eventually, json, until};
+use super::{Client, Node, Properties, Q, RawMessage, Value, eventually, json, until};
 
 /// Tests that measure time have the machine to themselves.
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -113,12 +113,12 @@ impl Vhost {
     }
 
     /// Publishes straight to the source queue.
-    pub fn send(&self, parcels: impl IntoIterator<Item = Parcel>) {
-        self.send_to(Q, parcels);
+    pub fn send(&self, messages: impl IntoIterator<Item = RawMessage>) {
+        self.send_to(Q, messages);
     }
 
-    pub fn send_to(&self, queue: &str, parcels: impl IntoIterator<Item = Parcel>) {
-        self.client().publish("", queue.as_bytes(), parcels).unwrap();
+    pub fn send_to(&self, queue: &str, messages: impl IntoIterator<Item = RawMessage>) {
+        self.client().publish("", queue.as_bytes(), messages).unwrap();
     }
 
     /// Sends the numbers from 0 as messages.
@@ -149,7 +149,7 @@ impl Vhost {
 
     /// Waits for a message and removes it.
     #[track_caller]
-    pub fn take(&self, queue: &str) -> Parcel {
+    pub fn take(&self, queue: &str) -> RawMessage {
         // On 3.x, a get from a quorum queue that is just being declared can close the connection.
         eventually(&format!("{queue} has a message"), || {
             (self.depth(queue) > 0).then(|| self.client().get(queue, true).unwrap())?
@@ -165,24 +165,24 @@ impl Drop for Vhost {
 }
 
 /// A persistent message whose id and body are `text`.
-pub fn message(text: &str) -> Parcel {
+pub fn message(text: &str) -> RawMessage {
     let body = bytes::Bytes::from(text.to_owned());
     let properties = Properties {
         message_id: Some(body.clone()),
         delivery_mode: Properties::PERSISTENT,
         ..Default::default()
     };
-    Parcel { properties, body }
+    RawMessage { properties, body }
 }
 
-pub trait ParcelExt {
+pub trait RawMessageExt {
     fn with_header(self, name: impl AsRef<[u8]>, value: Value) -> Self;
     fn with(self, change: impl FnOnce(&mut Properties)) -> Self;
     /// A header as text, or the empty string.
     fn stamp(&self, name: &str) -> String;
 }
 
-impl ParcelExt for Parcel {
+impl RawMessageExt for RawMessage {
     fn with_header(self, name: impl AsRef<[u8]>, value: Value) -> Self {
         self.with(|properties| drop(properties.headers.insert(name.as_ref().to_vec().into(), value)))
     }

@@ -11,7 +11,7 @@ use super::roles::Roles;
 use super::routes::{Departure, Leg, Routes};
 use super::routing::{Letter, Reach};
 use super::vhost::{Queue, Vhost};
-use crate::inspect::words::spelled;
+use crate::ops::words::spelled;
 
 /// Of a longer path, only the start is shown.
 const MAX_LEGS: usize = 12;

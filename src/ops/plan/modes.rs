@@ -1,12 +1,12 @@
 //! A queue's mode, and what may be published, in a sentence each. The console shows them too.
 
 use crate::config::{Batch, Broadcast, Mode, Publish, Queue};
-use crate::inspect::words::{counted, exchange_named, listed, sized, spelled};
+use crate::ops::words::{counted, exchange_named, listed, sized, spelled};
 
 /// `None` for the usual mode.
 pub fn mode_in_words(queue: &Queue) -> Option<String> {
     Some(match &queue.mode {
-        Mode::Push => return None,
+        Mode::Push | Mode::Ordered(_) => return None,
         Mode::Batch(Batch { max_size, max_wait, max_bytes }) => format!(
             "A call takes up to {} and {}, gathered for up to {}. After a whole batch fails, each goes alone.",
             counted((*max_size).into(), "message"),

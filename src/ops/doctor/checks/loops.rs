@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::Case;
-use crate::inspect::doctor::finding::{Finding, Hop, Place, Severity};
-use crate::inspect::doctor::routes::{Leg, Routes};
-use crate::inspect::doctor::vhost::Queue;
-use crate::inspect::words::spelled;
+use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
+use crate::ops::doctor::routes::{Leg, Routes};
+use crate::ops::doctor::vhost::Queue;
+use crate::ops::words::spelled;
 
 pub fn check(case: &Case) -> Vec<Finding> {
     let (mut findings, mut reported) = (Vec::new(), HashSet::new());

@@ -6,7 +6,7 @@ use super::course::{Course, Retry, conditions};
 use super::modes::{mode_in_words, publishing_in_words};
 use super::queues::{Declared, dead_letter_queue, held_per_replica};
 use crate::config::{Config, Handling, Mode, Order, Queue};
-use crate::inspect::words::{counted, spelled};
+use crate::ops::words::{counted, spelled};
 use crate::policy::Limits;
 use crate::telemetry::printable;
 
@@ -29,11 +29,11 @@ impl Display for Text<'_> {
 
 impl Text<'_> {
     fn queue(&self, f: &mut Formatter<'_>, queue: &Queue) -> fmt::Result {
-        let manner = match &queue.order {
-            None if queue.mode == Mode::Push => String::new(),
-            None => format!(", {}", queue.mode.token()),
-            Some(Order::Whole) => ", ordered".to_owned(),
-            Some(Order::ByKey(_)) => ", ordered by key".to_owned(),
+        let manner = match &queue.mode {
+            Mode::Push => String::new(),
+            Mode::Ordered(Order::Whole) => ", ordered".to_owned(),
+            Mode::Ordered(Order::ByKey(_)) => ", ordered by key".to_owned(),
+            other => format!(", {}", other.token()),
         };
         let Limits { concurrency, prefetch, .. } = queue.limits;
         writeln!(f, "{}: concurrency {concurrency}, prefetch {prefetch}{manner}", printable(queue.name()))?;

@@ -30,7 +30,7 @@ fn queue(queue: &Queue) -> Value {
         "concurrency": queue.limits.concurrency,
         "prefetch": queue.limits.prefetch,
         "heldPerReplica": held_per_replica(queue),
-        "ordered": queue.order.is_some(),
+        "ordered": queue.order().is_some(),
         "mode": queue.mode.token(),
         "batch": batch,
         "broadcast": broadcast,

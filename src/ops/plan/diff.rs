@@ -12,8 +12,8 @@ use super::Permissions;
 use super::course::{Course, conditions};
 use super::queues::{held_per_replica, scheduled_delays};
 use crate::config::{Config, Handling, Mode, Order, Queue, Target};
-use crate::inspect::doctor::patterns_overlap;
-use crate::inspect::words::{counted, listed, spelled};
+use crate::ops::doctor::patterns_overlap;
+use crate::ops::words::{counted, listed, spelled};
 use crate::policy::{Delay, Matcher};
 use crate::telemetry::printable;
 
@@ -136,7 +136,7 @@ impl Comparison {
     }
 
     fn order(&mut self, old: &Queue, new: &Queue) {
-        let change = match (&old.order, &new.order) {
+        let change = match (old.order(), new.order()) {
             (old, new) if old == new => return,
             (None, _) => "it becomes ordered, and nothing consumes the retries that still wait on the broker",
             (_, None) => "it is no longer ordered, so messages overtake each other",
@@ -150,7 +150,7 @@ impl Comparison {
     fn contract(&mut self, old: &Queue, new: &Queue) {
         let both = [old, new];
         // Batches and pulls are JSON, whatever `format` says.
-        if both.iter().all(|queue| matches!(queue.mode, Mode::Push | Mode::Broadcast(_))) {
+        if both.iter().all(|queue| matches!(queue.mode, Mode::Push | Mode::Ordered(_) | Mode::Broadcast(_))) {
             self.value(true, "the format", both.map(|queue| format!("{:?}", queue.format).to_lowercase()));
         }
         let [old_success, new_success] =

@@ -7,8 +7,8 @@ use super::course::{Course, conditions};
 use super::modes::keys_in_words;
 use super::queues::{dead_letter_queue, replica_queue};
 use crate::config::{Config, Mode, Publish, Queue, Target};
-use crate::inspect::diagram::{Diagram, Node, Shape};
-use crate::inspect::words::{counted, exchange_named, listed, sized, spelled};
+use crate::ops::diagram::{Diagram, Node, Shape};
+use crate::ops::words::{counted, exchange_named, listed, sized, spelled};
 use crate::policy::Delay;
 
 const MAX_BINDINGS: usize = 10;

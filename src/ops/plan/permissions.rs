@@ -35,7 +35,7 @@ impl Permissions {
                 }
             }
             // Its dead letters are replayed to the queue itself.
-            if queue.order.is_some() {
+            if queue.order().is_some() {
                 write.insert(source.clone());
             }
             read.insert(queue.broadcast().map_or(source, |broadcast| literal(&broadcast.exchange)));

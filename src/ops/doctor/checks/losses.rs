@@ -2,11 +2,11 @@
 
 use super::{Case, described};
 use crate::config::{Names, Target};
-use crate::inspect::doctor::finding::{Finding, Hop, Place, Severity};
-use crate::inspect::doctor::routes::Departure;
-use crate::inspect::doctor::routing::Reach;
-use crate::inspect::doctor::vhost::Queue;
-use crate::inspect::words::spelled;
+use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
+use crate::ops::doctor::routes::Departure;
+use crate::ops::doctor::routing::Reach;
+use crate::ops::doctor::vhost::Queue;
+use crate::ops::words::spelled;
 use crate::policy::MAX_INTERRUPTIONS;
 
 /// The deliveries that Backstop may spend on a message while the broker refuses its copy.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::broker::{Broker, Chute, Error, Reader, Receipt, Taken, Topology, generated_id};
+use crate::broker::{AckHandle, Broker, Chute, Error, Reader, Taken, Topology, generated_id};
 use crate::config::{Queue, Target};
-use crate::message::{Arrival, Lane, Message, Parcel};
+use crate::message::{Arrival, Lane, Message, RawMessage};
 use crate::pace::Pace;
 use crate::policy::Delay;
 
@@ -144,18 +144,18 @@ impl<'a> Retries<'a> {
     async fn move_batch(&mut self, reader: &Reader, chute: &mut Chute, most: u64) -> Result<bool, Error> {
         let most = self.pace.burst().min(MAX_BATCH).min(most.try_into().unwrap_or(usize::MAX));
         tokio::time::sleep(self.pace.book(most, Instant::now())).await;
-        let (mut copies, mut receipts, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut copies, mut handles, mut bytes) = (Vec::new(), Vec::new(), 0);
         while copies.len() < most && bytes < MAX_BATCH_BYTES {
             let Some(taken) = reader.get().await? else { break };
-            bytes += taken.parcel.body.len();
-            let (copy, receipt) = self.copy_of(taken);
+            bytes += taken.raw.body.len();
+            let (copy, handle) = self.copy_of(taken);
             copies.push(copy);
-            receipts.push(receipt);
+            handles.push(handle);
         }
         let (proofs, sent) = chute.send(&copies).await;
-        for (receipt, proof) in receipts.into_iter().zip(proofs) {
+        for (handle, proof) in handles.into_iter().zip(proofs) {
             if let Some(proof) = proof {
-                receipt.ack(proof).await;
+                handle.ack(proof).await;
                 self.moved += 1;
             }
         }
@@ -163,10 +163,10 @@ impl<'a> Retries<'a> {
     }
 
     /// With its count, and under the routing key that it was first published with.
-    fn copy_of(&self, Taken { parcel, route, receipt, .. }: Taken) -> ((Bytes, Parcel), Receipt) {
+    fn copy_of(&self, Taken { raw, route, handle, .. }: Taken) -> ((Bytes, RawMessage), AckHandle) {
         let queue = self.queue.name();
         let arrival = Arrival { queue, lane: Lane::Due, route, redelivered: false };
-        let message = Message::read(parcel, arrival, generated_id);
-        ((message.route.routing_key.clone(), message.copy(queue, None)), receipt)
+        let message = Message::read(raw, arrival, generated_id);
+        ((message.route.routing_key.clone(), message.copy(queue, None)), handle)
     }
 }

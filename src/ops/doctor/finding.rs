@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::inspect::words::exchange_named;
+use crate::ops::words::exchange_named;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]

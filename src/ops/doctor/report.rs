@@ -11,8 +11,8 @@ use super::routes::{Departure, Routes};
 use super::routing::Reach;
 use super::snapshot::{Snapshot, Table};
 use super::vhost::Vhost;
-use crate::inspect::diagram::{Diagram, Shape};
-use crate::inspect::words::counted;
+use crate::ops::diagram::{Diagram, Shape};
+use crate::ops::words::counted;
 use crate::telemetry::printable;
 
 #[derive(Serialize)]

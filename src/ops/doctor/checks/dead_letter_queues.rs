@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use super::Case;
 use super::losses::vanishes;
-use crate::inspect::doctor::effective::Origin;
-use crate::inspect::doctor::finding::{Finding, Hop, Place, Severity};
-use crate::inspect::doctor::routing::Reach;
-use crate::inspect::doctor::vhost::Queue;
-use crate::inspect::words::{listed, spelled};
+use crate::ops::doctor::effective::Origin;
+use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
+use crate::ops::doctor::routing::Reach;
+use crate::ops::doctor::vhost::Queue;
+use crate::ops::words::{listed, spelled};
 
 /// How far the way back from one dead-letter queue is looked for.
 const MAX_LEGS_TRIED: usize = 1000;

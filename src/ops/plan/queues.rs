@@ -22,7 +22,7 @@ impl Declared {
     pub fn by(queue: &Queue) -> Self {
         let first: Vec<_> = queue.first_targets().collect();
         let source = queue.declare.iter().map(|_| queue.name().to_owned());
-        let lock = queue.order.as_ref().map(|_| queue.names.lock());
+        let lock = queue.order().map(|_| queue.names.lock());
         let scheduled = scheduled_delays(queue);
         let later = |in_schedule: bool| {
             let delays = queue.waiting_queues().into_iter();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Error;
-use crate::broker::Custody;
+use crate::message::Custody;
 
 /// Proof that a message is in a file, and that the file is on its disk.
 #[derive(Clone, Copy)]

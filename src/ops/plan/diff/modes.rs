@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use super::{Comparison, RISKY_FACTOR, brief};
 use crate::config::{Batch, Broadcast, Mode, Publish, Queue};
-use crate::inspect::plan::modes::keys_in_words;
-use crate::inspect::words::{exchange_named, sized};
+use crate::ops::plan::modes::keys_in_words;
+use crate::ops::words::{exchange_named, sized};
 
 impl Comparison {
     /// Another mode is always risky: the app must change in the same rollout.
     pub(super) fn mode(&mut self, old: &Queue, new: &Queue) {
         let effect = match (&old.mode, &new.mode) {
-            (Mode::Push, Mode::Push) | (Mode::Pull, Mode::Pull) => return,
+            (Mode::Push | Mode::Ordered(_), Mode::Push | Mode::Ordered(_)) | (Mode::Pull, Mode::Pull) => {
+                return;
+            }
             (Mode::Batch(old), Mode::Batch(new)) => return self.batches([old, new]),
             (Mode::Broadcast(old), Mode::Broadcast(new)) => return self.broadcasts([old, new]),
             (_, Mode::Broadcast(_)) => {
@@ -22,7 +24,7 @@ impl Comparison {
             }
             (_, Mode::Pull) => "the app is no longer called, and must ask for its messages",
             (_, Mode::Batch(_)) => "the app is called with a JSON array",
-            (_, Mode::Push) => "the app is called once for each message",
+            (_, Mode::Push | Mode::Ordered(_)) => "the app is called once for each message",
         };
         self.note(
             true,

@@ -150,7 +150,7 @@ impl Job<'_> {
     }
 
     fn letter(&self, taken: &Taken) -> Option<DeadLetter> {
-        DeadLetter::read(taken.parcel.clone(), taken.route.clone(), self.desk.source())
+        DeadLetter::read(taken.raw.clone(), taken.route.clone(), self.desk.source())
     }
 
     /// Takes what is not chosen, up to the last message that another source queue's reader would show.
@@ -235,7 +235,7 @@ impl Job<'_> {
                 let Some((proof, taken)) = proof.and_then(|proof| Some((proof, taken.take()?))) else {
                     continue;
                 };
-                taken.receipt.ack(proof).await;
+                taken.handle.ack(proof).await;
                 replay.sent.insert(replay_mark(letter, 1));
                 self.count_change(letter, "replayed");
             }
@@ -253,7 +253,7 @@ impl Job<'_> {
         let synced = backup.append(lines.collect()).await?;
         for (letter, taken) in chosen {
             if let Some(taken) = taken.take() {
-                taken.receipt.ack(synced).await;
+                taken.handle.ack(synced).await;
             }
             self.count_change(&letter, "purged");
             self.hand_over(letter).await;

@@ -11,7 +11,7 @@ use tracing::info;
 use super::{Desk, Error, Filter, Partial, Tally, Watch};
 use crate::bounded;
 use crate::broker::Chute;
-use crate::message::{DeadLetter, Parcel};
+use crate::message::{DeadLetter, RawMessage};
 
 const MIB: u64 = 1024 * 1024;
 
@@ -97,11 +97,11 @@ impl<'a> Import<'a> {
         let (queue, chosen) = (self.queue, self.chosen.try_into().unwrap_or(usize::MAX));
         let mut letters = self.letters()?.take(chosen).peekable();
         while letters.peek().is_some() && !watch.is_stopped() {
-            let (mut batch, mut bytes) = (Vec::<(Bytes, Parcel)>::new(), 0);
+            let (mut batch, mut bytes) = (Vec::<(Bytes, RawMessage)>::new(), 0);
             while let Some(letter) = letters.next_if(|_| batch.len() < BATCH && bytes < BATCH_BYTES) {
                 let letter = letter?;
                 bytes += letter.message.body.len();
-                batch.push((letter.message.route.routing_key.clone(), letter.parcel(queue)));
+                batch.push((letter.message.route.routing_key.clone(), letter.raw(queue)));
             }
             let (proofs, sent) = chute.send(&batch).await;
             let confirmed = proofs.iter().flatten().count() as u64;

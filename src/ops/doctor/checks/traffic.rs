@@ -2,10 +2,10 @@
 
 use super::Case;
 use crate::config::{MAX_PREFETCH, Mode, Names, Target};
-use crate::inspect::doctor::finding::{Finding, Hop, Place, Severity};
-use crate::inspect::doctor::policies::Kind;
-use crate::inspect::doctor::vhost::Queue;
-use crate::inspect::words::counted;
+use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
+use crate::ops::doctor::policies::Kind;
+use crate::ops::doctor::vhost::Queue;
+use crate::ops::words::counted;
 
 pub fn check(case: &Case, queue: &Queue) -> Vec<Finding> {
     if queue.consumers.is_none() {

@@ -2,11 +2,11 @@
 
 use super::Case;
 use crate::config::Target;
-use crate::inspect::doctor::effective::Origin;
-use crate::inspect::doctor::finding::{Finding, Hop, Place, Severity};
-use crate::inspect::doctor::policies::Choice;
-use crate::inspect::doctor::vhost::Queue;
-use crate::inspect::words::spelled;
+use crate::ops::doctor::effective::Origin;
+use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
+use crate::ops::doctor::policies::Choice;
+use crate::ops::doctor::vhost::Queue;
+use crate::ops::words::spelled;
 
 pub fn check(case: &Case, queue: &Queue) -> Vec<Finding> {
     let ties = [queue.policy, queue.operator_policy].into_iter().filter_map(|choice| tie(queue, choice));

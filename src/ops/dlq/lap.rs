@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Desk, Error};
 use crate::broker::{Chute, Reader, Taken};
-use crate::message::Parcel;
+use crate::message::RawMessage;
 
 /// The most messages in a batch. Two batches are unacked at a time.
 const MAX_BATCH: u64 = 256;
@@ -90,7 +90,7 @@ impl Lap {
     pub async fn receive(&mut self, is_new: impl Fn(&Taken) -> bool) -> Result<Batch, Error> {
         let asked = std::mem::take(&mut self.asked);
         let taken = self.reader.receive(asked).await?;
-        let largest = taken.iter().map(|taken| weight(&taken.parcel)).max().unwrap_or(0);
+        let largest = taken.iter().map(|taken| weight(&taken.raw)).max().unwrap_or(0);
         let mut batch = Batch::default();
         for taken in taken {
             let full = batch.fresh.len() as u64 >= self.left();
@@ -118,7 +118,7 @@ impl Lap {
         self.course.put_back = (self.course.put_back + taken.len() as u64).min(self.course.total);
         for (taken, proof) in taken.into_iter().zip(proofs) {
             if let Some(proof) = proof {
-                taken.receipt.ack(proof).await;
+                taken.handle.ack(proof).await;
             }
         }
         Ok(sent?)
@@ -136,13 +136,13 @@ impl Lap {
     }
 }
 
-fn copies(taken: &[Taken]) -> Vec<(Bytes, Parcel)> {
-    taken.iter().map(|taken| (taken.route.routing_key.clone(), taken.parcel.clone().undelivered())).collect()
+fn copies(taken: &[Taken]) -> Vec<(Bytes, RawMessage)> {
+    taken.iter().map(|taken| (taken.route.routing_key.clone(), taken.raw.clone().undelivered())).collect()
 }
 
-fn weight(parcel: &Parcel) -> u64 {
-    let headers = parcel.properties.headers.values().filter_map(|value| value.as_bytes());
-    headers.chain([&parcel.body]).map(|bytes| bytes.len() as u64).sum()
+fn weight(raw: &RawMessage) -> u64 {
+    let headers = raw.properties.headers.values().filter_map(|value| value.as_bytes());
+    headers.chain([&raw.body]).map(|bytes| bytes.len() as u64).sum()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hyper::Uri;
 
 use crate::config::{Handling, Mode, Queue, Target};
-use crate::inspect::words::listed;
+use crate::ops::words::listed;
 use crate::policy::{Delay, Matcher};
 
 pub struct Course<'a> {
