@@ -1,28 +1,13 @@
-//! Drives the real binary against a real broker. `tests/run.sh rust` provides the broker.
+//! Drives the real binary against a real broker. `tests/run.sh rust` provides the broker, and
+//! `docs/testing.md` says where a new test goes.
 
 mod support;
 
-mod acks;
-mod app_calls;
 mod architecture;
-mod batches;
-mod broadcast;
-mod broker_link;
-mod command_line;
-mod control_port;
-mod copies;
+mod commands;
+mod delivery;
 mod dlq;
-mod doctor;
-mod doctor_routing;
 mod faults;
-mod leases;
-mod moving_retries;
-mod ordered;
-mod outages;
-mod plan;
-mod policies;
+mod modes;
 mod publish;
-mod pull;
-mod retries;
-mod shutdown;
-mod traces;
+mod sidecar;

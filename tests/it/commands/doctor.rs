@@ -3,10 +3,10 @@
 use lapin::protocol::{AMQPClass, basic};
 use serde_json::Value as Json;
 
-use crate::command_line::run_in;
+use super::command_line::run_in;
 use crate::support::*;
 
-const INCIDENT: &str = include_str!("../../examples/incident/definitions.json");
+const INCIDENT: &str = include_str!("../../../examples/incident/definitions.json");
 
 pub fn management_url(vhost: &Vhost) -> String {
     format!("http://127.0.0.1:{}", vhost.node.fact("MANAGEMENT_PORT"))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::Value as Json;
 
-use crate::doctor::{examine_export, examine_live, import};
+use super::doctor::{examine_export, examine_live, import};
 use crate::support::*;
 
 const EXCHANGES: [(&str, &str); 9] = [

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::command_line::run_in;
+use super::command_line::run_in;
 use crate::support::*;
 
 fn plan(settings: &str, flags: &[&str]) -> (Option<i32>, String, String) {
@@ -253,7 +253,7 @@ fn helm_values_plan_like_the_settings_in_them_but_do_not_run() {
         assert_eq!(run_in(&[("v.yaml", &values)], &["run", "--config", "v.yaml"]).0, Some(2));
     }
     assert_eq!(
-        plan_json(include_str!("../../examples/parent-chart/values.yaml"))["queues"][0]["name"],
+        plan_json(include_str!("../../../examples/parent-chart/values.yaml"))["queues"][0]["name"],
         "order.notify"
     );
     for (values, error) in [

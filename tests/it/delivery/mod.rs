@@ -1,0 +1,8 @@
+//! A message's path from its queue to the app, and on to an ack, a retry or the DLQ.
+
+mod acks;
+mod app_calls;
+mod copies;
+mod outages;
+mod policies;
+mod retries;

@@ -1,0 +1,6 @@
+//! The running process: its broker connection, ports, telemetry and shutdown.
+
+mod broker_connection;
+mod control_port;
+mod shutdown;
+mod traces;
