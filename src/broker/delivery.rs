@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lapin::Acker;
 use lapin::options::BasicAckOptions;
+use lapin::{Acker, ChannelStatus};
 
 use super::acks::Acks;
 use super::shield;
@@ -33,6 +33,17 @@ pub struct AckHandle {
     way: Way,
     /// It stays open while the handle lives.
     channel: Arc<SharedChannel>,
+}
+
+/// Tells whether a consuming channel is gone, and does not keep it open.
+#[derive(Clone)]
+pub struct ChannelWatch(ChannelStatus);
+
+#[allow(dead_code)]
+impl ChannelWatch {
+    pub fn is_lost(&self) -> bool {
+        !self.0.connected()
+    }
 }
 
 enum Way {
@@ -110,6 +121,17 @@ impl AckHandle {
     /// The channel is gone, so the broker has the message again.
     pub fn is_void(&self) -> bool {
         !self.channel.0.status().connected()
+    }
+
+    /// Unique in the process, unlike the channel's number.
+    #[allow(dead_code)]
+    pub fn channel_id(&self) -> u64 {
+        self.channel.1
+    }
+
+    #[allow(dead_code)]
+    pub fn watch_channel(&self) -> ChannelWatch {
+        ChannelWatch(self.channel.0.status().clone())
     }
 
     pub async fn voided(&self) {

@@ -21,6 +21,8 @@ mod topology;
 use std::sync::Arc;
 
 pub use copier::{Chute, Confirmed, Copier};
+#[allow(unused_imports)]
+pub use delivery::ChannelWatch;
 pub use delivery::{AckHandle, Delivery, Taken, generated_id};
 pub use error::Error;
 pub use management::{Management, ManagementError};

@@ -27,7 +27,7 @@ pub struct Reader {
 
 impl Reader {
     pub async fn open(link: &Link, queue: &str) -> Result<Self, Error> {
-        let channel = Arc::new(SharedChannel(link.connection()?.open_channel().await?));
+        let channel = SharedChannel::new(link.connection()?.open_channel().await?);
         Ok(Self { queue: queue.to_owned(), channel, consumers: Vec::new() })
     }
 

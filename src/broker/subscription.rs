@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -29,7 +30,14 @@ use crate::message::Lane;
 pub(super) const ACK_LINGER: Duration = Duration::from_millis(250);
 
 /// Closes once its consumer and all its ack handles are gone.
-pub(super) struct SharedChannel(pub(super) Channel);
+pub(super) struct SharedChannel(pub(super) Channel, pub(super) u64);
+
+impl SharedChannel {
+    pub fn new(channel: Channel) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self(channel, NEXT_ID.fetch_add(1, Ordering::Relaxed)))
+    }
+}
 
 impl Drop for SharedChannel {
     fn drop(&mut self) {
@@ -72,7 +80,7 @@ impl Consumer {
         // The next of a key waits for an ack, and so does a puller, whose window is as small as can be.
         let awaited = queue.order().is_some() || queue.mode == Mode::Pull;
         let acks = Acks::new(channel.clone(), if awaited { 1 } else { prefetch.into() });
-        Ok(Self { lane, acks, channel: Arc::new(SharedChannel(channel)), deliveries, end })
+        Ok(Self { lane, acks, channel: SharedChannel::new(channel), deliveries, end })
     }
 
     fn cancel(&self) {
