@@ -14,7 +14,7 @@ use super::session::{Place, Session, conclude, note};
 use crate::bounded;
 use crate::cli::{Failure, print, start_logging};
 use crate::config;
-use crate::ops::dlq::{Action, Backup, Desk, Filter, Import, Job, Watch, default_backup_path};
+use crate::ops::dlq::{Backup, DlqLock, Filter, Import, Job, JobHandle, JobKind, default_backup_path};
 use crate::telemetry::printable;
 
 pub(super) async fn replay(
@@ -47,7 +47,7 @@ pub(super) async fn replay(
                 session,
                 &filter,
                 consent,
-                Action::Replay { rate, body },
+                JobKind::Replay { rate, body },
                 ["Replaying", "Replayed"],
                 &whither,
             )
@@ -77,7 +77,7 @@ pub(super) async fn purge(
                 session,
                 &filter,
                 consent,
-                Action::Purge(&backup),
+                JobKind::Purge(&backup),
                 ["Purging", "Purged"],
                 &whither,
             )
@@ -99,7 +99,7 @@ pub(super) async fn import(which: &Which, export: &Path, consent: &Consent) -> R
                 session.confirm(format_args!("Import {count} into {}?", desk.dlq())).await?;
             }
             start_logging()?;
-            let watch = Watch::default();
+            let watch = JobHandle::default();
             let outcome = session.attend("Importing", &watch, import.run(desk, &watch)).await;
             print(format_args!("Imported {} into {}.\n", letters(watch.now().done), printable(desk.dlq())))?;
             conclude(outcome?, desk)
@@ -124,7 +124,7 @@ fn checked_filter(which: &Which, consent: &Consent) -> Result<Filter, Failure> {
 
 /// The filter to go ahead with, if any. It takes no more than the person was shown.
 async fn agree(
-    desk: &Desk,
+    desk: &DlqLock,
     session: &mut Session,
     filter: Filter,
     consent: &Consent,
@@ -134,7 +134,7 @@ async fn agree(
     if consent.yes && !consent.dry_run {
         return Ok(Some(filter));
     }
-    let (tally, stats) = session.read(desk, &filter, Action::Rehearse, grouped).await?;
+    let (tally, stats) = session.read(desk, &filter, JobKind::DryRun, grouped).await?;
     if let Some(stats) = stats.filter(|_| tally.done > 0) {
         print(render::groups(&stats, SystemTime::now()) + "\n")?;
     }
@@ -152,17 +152,17 @@ async fn agree(
 }
 
 async fn carry_out(
-    desk: &Desk,
+    desk: &DlqLock,
     session: &mut Session,
     filter: &Filter,
     consent: &Consent,
-    action: Action<'_>,
+    action: JobKind<'_>,
     [doing, did]: [&'static str; 2],
     whither: &str,
 ) -> Result<(), Failure> {
     start_logging()?;
-    let watch = Watch::default();
-    let job = Job { desk, filter, action, letters: None, watch: &watch };
+    let watch = JobHandle::default();
+    let job = Job { lock: desk, filter, kind: action, output: None, handle: &watch };
     let outcome = session.attend(doing, &watch, job.run()).await;
     match watch.now().done {
         0 => print(format_args!("{did} no dead letters.\n"))?,

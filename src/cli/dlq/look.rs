@@ -10,7 +10,7 @@ use super::args::Which;
 use super::render::{self, Table};
 use super::session::{Letters, Place, conclude, note};
 use crate::cli::{Failure, print};
-use crate::ops::dlq::{Action, Filter, Groups, Stats, Tally};
+use crate::ops::dlq::{Filter, Groups, JobKind, Stats, Tally};
 
 pub(super) fn grouped(letters: Letters) -> io::Result<Stats> {
     let mut groups = Groups::default();
@@ -24,7 +24,7 @@ pub(super) async fn stats(which: &Which, json: bool) -> Result<(), Failure> {
     let place = Place::of(which)?;
     place
         .visit(async |desk, session| {
-            let (tally, stats) = session.read(desk, &which.filters.filter(), Action::Look, grouped).await?;
+            let (tally, stats) = session.read(desk, &which.filters.filter(), JobKind::Read, grouped).await?;
             let Some(stats) = stats else { return Ok(()) };
             if json {
                 let Tally { total, read, done, foreign, partial, .. } = tally;
@@ -100,7 +100,7 @@ async fn stream(
         .visit(async |desk, session| {
             session.shows_progress = !io::stdout().is_terminal();
             match session
-                .read(desk, filter, Action::Look, move |letters| printer(letters, queue.name()))
+                .read(desk, filter, JobKind::Read, move |letters| printer(letters, queue.name()))
                 .await?
             {
                 (tally, Some(())) => conclude(tally, desk).map(|()| tally),

@@ -15,7 +15,7 @@ use crate::cli::Failure;
 use crate::cli::progress::ProgressLine;
 use crate::config::{self, Queue};
 use crate::message::DeadLetter;
-use crate::ops::dlq::{self, Action, Desk, Filter, Job, Tally, Watch};
+use crate::ops::dlq::{self, DlqLock, Filter, Job, JobHandle, JobKind, Tally};
 use crate::telemetry::printable;
 
 /// Letters on their way to be printed.
@@ -38,9 +38,9 @@ impl Place {
     /// Does `work` under the lock.
     pub async fn visit<T>(
         &self,
-        work: impl AsyncFnOnce(&Desk, &mut Session) -> Result<T, Failure>,
+        work: impl AsyncFnOnce(&DlqLock, &mut Session) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let desk = Desk::open(&self.broker, self.queue.clone(), self.dlq.clone()).await?;
+        let desk = DlqLock::open(&self.broker, self.queue.clone(), self.dlq.clone()).await?;
         let done = async { work(&desk, &mut Session::new().map_err(Failure::from_display)?).await }.await;
         desk.close().await;
         done
@@ -71,7 +71,7 @@ impl Session {
     pub async fn attend(
         &mut self,
         label: &'static str,
-        watch: &Watch,
+        watch: &JobHandle,
         work: impl Future<Output = Result<Tally, dlq::Error>>,
     ) -> Result<Tally, Failure> {
         let (mut line, mut tallies, mut work) =
@@ -95,14 +95,14 @@ impl Session {
     /// answer has no result if the output was closed early, as by `head`.
     pub async fn read<T: Send + 'static>(
         &mut self,
-        desk: &Desk,
+        desk: &DlqLock,
         filter: &Filter,
-        action: Action<'_>,
+        action: JobKind<'_>,
         reader: impl FnOnce(Letters) -> io::Result<T> + Send + 'static,
     ) -> Result<(Tally, Option<T>), Failure> {
-        let ((sender, mut letters), watch) = (mpsc::channel(PRINT_QUEUE), Watch::default());
+        let ((sender, mut letters), watch) = (mpsc::channel(PRINT_QUEUE), JobHandle::default());
         let reading = spawn_blocking(move || reader(&mut std::iter::from_fn(|| letters.blocking_recv())));
-        let job = Job { desk, filter, action, letters: Some(sender), watch: &watch };
+        let job = Job { lock: desk, filter, kind: action, output: Some(sender), handle: &watch };
         let tally = self.attend("Reading", &watch, job.run()).await?;
         match self.unless_signalled(reading).await?.map_err(Failure::from_display)? {
             Ok(read) => Ok((tally, Some(read))),
@@ -134,7 +134,7 @@ pub(super) fn note(text: impl Display) {
 }
 
 /// Says what the job left out. Being partial is a failure, unless a limit asked for it.
-pub(super) fn conclude(tally: Tally, desk: &Desk) -> Result<(), Failure> {
+pub(super) fn conclude(tally: Tally, desk: &DlqLock) -> Result<(), Failure> {
     let Tally { total, read, foreign, spared, partial, .. } = tally;
     if foreign > 0 {
         note(format_args!("Left out {foreign} of other source queues, which share {}.", desk.dlq()));

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tracing::info;
 
-use super::{Desk, Error, Filter, Partial, Tally, Watch};
+use super::{DlqLock, Error, Filter, JobHandle, Partial, Tally};
 use crate::bounded;
 use crate::broker::Chute;
 use crate::message::{DeadLetter, RawMessage};
@@ -80,23 +80,23 @@ impl<'a> Import<'a> {
         Ok(lines.filter_map(Result::transpose).filter(wanted))
     }
 
-    /// After an error, the watch still has the tally.
-    pub async fn run(&mut self, desk: &Desk, watch: &Watch) -> Result<Tally, Error> {
-        watch.note(|tally| *tally = Tally { total: self.chosen, ..Tally::default() });
-        desk.counts().await?;
-        let mut chute = desk.chute_to(desk.dlq()).await?;
-        let outcome = self.publish(&mut chute, watch).await;
+    /// After an error, the handle still has the tally.
+    pub async fn run(&mut self, lock: &DlqLock, handle: &JobHandle) -> Result<Tally, Error> {
+        handle.note(|tally| *tally = Tally { total: self.chosen, ..Tally::default() });
+        lock.counts().await?;
+        let mut chute = lock.chute_to(lock.dlq()).await?;
+        let outcome = self.publish(&mut chute, handle).await;
         chute.close().await;
-        watch.note(|tally| tally.partial = (tally.done < tally.total).then_some(Partial::Stopped));
-        let (count, problem) = (watch.now().done, outcome.as_ref().err().map(Error::to_string));
+        handle.note(|tally| tally.partial = (tally.done < tally.total).then_some(Partial::Stopped));
+        let (count, problem) = (handle.now().done, outcome.as_ref().err().map(Error::to_string));
         info!(queue = self.queue, count, file = self.name, problem, "imported dead letters");
-        outcome.map(|()| watch.now())
+        outcome.map(|()| handle.now())
     }
 
-    async fn publish(&mut self, chute: &mut Chute, watch: &Watch) -> Result<(), Error> {
+    async fn publish(&mut self, chute: &mut Chute, handle: &JobHandle) -> Result<(), Error> {
         let (queue, chosen) = (self.queue, self.chosen.try_into().unwrap_or(usize::MAX));
         let mut letters = self.letters()?.take(chosen).peekable();
-        while letters.peek().is_some() && !watch.is_stopped() {
+        while letters.peek().is_some() && !handle.is_stopped() {
             let (mut batch, mut bytes) = (Vec::<(Bytes, RawMessage)>::new(), 0);
             while let Some(letter) = letters.next_if(|_| batch.len() < BATCH && bytes < BATCH_BYTES) {
                 let letter = letter?;
@@ -105,7 +105,7 @@ impl<'a> Import<'a> {
             }
             let (proofs, sent) = chute.send(&batch).await;
             let confirmed = proofs.iter().flatten().count() as u64;
-            watch.note(|tally| (tally.read, tally.done) = (tally.read + confirmed, tally.done + confirmed));
+            handle.note(|tally| (tally.read, tally.done) = (tally.read + confirmed, tally.done + confirmed));
             sent?;
         }
         Ok(())

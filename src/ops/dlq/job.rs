@@ -1,4 +1,4 @@
-//! A lap with a purpose: each chosen letter is shown, replayed or purged, and the rest go back.
+//! A scan with a purpose: each chosen letter is shown, replayed or purged, and the rest go back.
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -9,8 +9,8 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tracing::{debug, info};
 
-use super::lap::{Batch, Lap};
-use super::{Backup, Desk, Error, Filter, Partial, Tally, Watch};
+use super::scan::{Batch, Scan};
+use super::{Backup, DlqLock, Error, Filter, JobHandle, Partial, Tally};
 use crate::broker::{Chute, Taken};
 use crate::message::{DeadLetter, Message, Origin, hash_of};
 use crate::pace::Pace;
@@ -28,10 +28,10 @@ const STOP_CHECK: Duration = Duration::from_millis(100);
 /// How far a sidecar's clock may be behind this one.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
-pub enum Action<'a> {
-    Look,
+pub enum JobKind<'a> {
+    Read,
     /// Chooses as a change would, and changes nothing.
-    Rehearse,
+    DryRun,
     /// `body` replaces each letter's.
     Replay {
         rate: NonZeroU32,
@@ -41,12 +41,12 @@ pub enum Action<'a> {
 }
 
 pub struct Job<'a> {
-    pub desk: &'a Desk,
+    pub lock: &'a DlqLock,
     pub filter: &'a Filter,
-    pub action: Action<'a>,
+    pub kind: JobKind<'a>,
     /// Gets each letter that is shown or purged. Closing it stops the job.
-    pub letters: Option<mpsc::Sender<DeadLetter>>,
-    pub watch: &'a Watch,
+    pub output: Option<mpsc::Sender<DeadLetter>>,
+    pub handle: &'a JobHandle,
 }
 
 /// A message in hand, and its letter if it is chosen. `taken` is gone once it is acked.
@@ -60,19 +60,19 @@ struct Replay {
     pace: Pace,
     body: Option<Bytes>,
     began: SystemTime,
-    /// What each replay would be if it failed again. The lap meets those that have a priority, and
+    /// What each replay would be if it failed again. The scan meets those that have a priority, and
     /// any that take the place of letters that expired.
     sent: HashSet<u64>,
 }
 
 impl Job<'_> {
-    /// After an error, the watch still has the tally.
+    /// After an error, the handle still has the tally.
     pub async fn run(self) -> Result<Tally, Error> {
-        let total = self.desk.settled_depth().await?;
-        self.watch.note(|tally| *tally = Tally { total, ..Tally::default() });
+        let total = self.lock.settled_depth().await?;
+        self.handle.note(|tally| *tally = Tally { total, ..Tally::default() });
         let outcome = if total == 0 { Ok(()) } else { self.prepare_and_go(total).await };
-        let (stopped, full) = (self.watch.is_stopped(), self.is_full(self.watch.now().done));
-        self.watch.note(|tally| {
+        let (stopped, full) = (self.handle.is_stopped(), self.is_full(self.handle.now().done));
+        self.handle.note(|tally| {
             tally.partial = (tally.read < tally.total).then_some(match (full, stopped) {
                 (true, _) => Partial::Limit,
                 (_, true) => Partial::Stopped,
@@ -80,13 +80,13 @@ impl Job<'_> {
             });
         });
         self.log(outcome.as_ref().err());
-        outcome.map(|()| self.watch.now())
+        outcome.map(|()| self.handle.now())
     }
 
     async fn prepare_and_go(&self, total: u64) -> Result<(), Error> {
-        let mut replay = match &self.action {
-            Action::Replay { rate, body } => Some(Replay {
-                chute: self.desk.chute_to(&self.desk.replay_target().await?).await?,
+        let mut replay = match &self.kind {
+            JobKind::Replay { rate, body } => Some(Replay {
+                chute: self.lock.chute_to(&self.lock.replay_target().await?).await?,
                 pace: Pace::new(*rate),
                 body: body.clone(),
                 began: SystemTime::now(),
@@ -95,9 +95,9 @@ impl Job<'_> {
             _ => None,
         };
         let outcome = async {
-            let mut lap = Lap::begin(self.desk, total).await?;
-            let gone_round = self.go_round(&mut lap, replay.as_mut()).await;
-            gone_round.and(lap.end().await)
+            let mut scan = Scan::begin(self.lock, total).await?;
+            let gone_round = self.go_round(&mut scan, replay.as_mut()).await;
+            gone_round.and(scan.end().await)
         };
         let outcome = outcome.await;
         if let Some(replay) = replay {
@@ -106,43 +106,43 @@ impl Job<'_> {
         outcome
     }
 
-    async fn go_round(&self, lap: &mut Lap, mut replay: Option<&mut Replay>) -> Result<(), Error> {
+    async fn go_round(&self, scan: &mut Scan, mut replay: Option<&mut Replay>) -> Result<(), Error> {
         // What follows a rehearsal must meet the letters in the same order.
-        let keep_order = matches!(self.action, Action::Rehearse)
+        let keep_order = matches!(self.kind, JobKind::DryRun)
             || (self.filter.limit.is_some()
-                && lap.left() > SHORT_WAY_ROUND
-                && self.desk.is_ordered().await?);
-        let mut more = lap.ask().await?;
+                && scan.left() > SHORT_WAY_ROUND
+                && self.lock.is_ordered().await?);
+        let mut more = scan.ask().await?;
         // Two readers of a shared queue may both have found it free.
-        if self.desk.counts().await?.consumers > 1 {
-            return Err(self.desk.busy());
+        if self.lock.counts().await?.consumers > 1 {
+            return Err(self.lock.busy());
         }
         while more {
             let is_new = |taken: &Taken| replay.as_ref().is_some_and(|replay| self.came_back(replay, taken));
-            let Batch { fresh, mut repeats } = lap.receive(is_new).await?;
+            let Batch { fresh, mut repeats } = scan.receive(is_new).await?;
             let (mut held, chosen) = self.choose(fresh);
-            let sated = self.is_full(self.watch.now().done + chosen);
+            let sated = self.is_full(self.handle.now().done + chosen);
             let wanted =
-                lap.left() <= SHORT_WAY_ROUND || (!self.watch.is_stopped() && (!sated || keep_order));
-            more = wanted && lap.ask().await?;
+                scan.left() <= SHORT_WAY_ROUND || (!self.handle.is_stopped() && (!sated || keep_order));
+            more = wanted && scan.ask().await?;
             let acted = async {
                 // An ack before the consumer has ended would bring a message that nobody asked for.
                 if !more && chosen > 0 && self.changes() {
                     // Without the consumer, a reader of a shared queue trusts the depth.
                     repeats.extend(self.take_through_shared(&mut held));
-                    lap.put_back(std::mem::take(&mut repeats), true).await?;
+                    scan.put_back(std::mem::take(&mut repeats), true).await?;
                 }
                 self.act(&mut held, replay.as_deref_mut()).await
             };
             let acted = acted.await;
             let rest = repeats.into_iter().chain(held.into_iter().filter_map(|held| held.taken));
-            acted.and(lap.put_back(rest.collect(), !more).await)?;
+            acted.and(scan.put_back(rest.collect(), !more).await)?;
         }
         Ok(())
     }
 
     fn changes(&self) -> bool {
-        matches!(self.action, Action::Replay { .. } | Action::Purge(_))
+        matches!(self.kind, JobKind::Replay { .. } | JobKind::Purge(_))
     }
 
     fn is_full(&self, count: u64) -> bool {
@@ -150,7 +150,7 @@ impl Job<'_> {
     }
 
     fn letter(&self, taken: &Taken) -> Option<DeadLetter> {
-        DeadLetter::read(taken.raw.clone(), taken.route.clone(), self.desk.source())
+        DeadLetter::read(taken.raw.clone(), taken.route.clone(), self.lock.source())
     }
 
     /// Takes what is not chosen, up to the last message that another source queue's reader would show.
@@ -173,45 +173,45 @@ impl Job<'_> {
     }
 
     fn choose(&self, fresh: Vec<Taken>) -> (Vec<Held>, u64) {
-        let (mut tally, mut count) = (self.watch.now(), 0);
+        let (mut tally, mut count) = (self.handle.now(), 0);
         let mut choose = |taken: &Taken| {
-            if self.is_full(tally.done + count) || self.watch.is_stopped() {
+            if self.is_full(tally.done + count) || self.handle.is_stopped() {
                 return None;
             }
             tally.read += 1;
             let letter = self.letter(taken);
             tally.foreign += u64::from(letter.is_none());
             let letter = letter.filter(|letter| self.filter.matches(letter))?;
-            let allowed = matches!(self.action, Action::Look) || self.filter.may_change(&letter);
+            let allowed = matches!(self.kind, JobKind::Read) || self.filter.may_change(&letter);
             tally.spared += u64::from(!allowed);
             count += u64::from(allowed);
             allowed.then_some(letter)
         };
         let held =
             fresh.into_iter().map(|taken| Held { chosen: choose(&taken), taken: Some(taken) }).collect();
-        self.watch.note(|shown| *shown = tally);
+        self.handle.note(|shown| *shown = tally);
         (held, count)
     }
 
     async fn act(&self, held: &mut [Held], replay: Option<&mut Replay>) -> Result<(), Error> {
         let mut chosen: Vec<_> =
             held.iter_mut().filter_map(|held| Some((held.chosen.take()?, &mut held.taken))).collect();
-        let (count, before) = (chosen.len() as u64, self.watch.now().done);
-        let acted = match (replay, &self.action) {
+        let (count, before) = (chosen.len() as u64, self.handle.now().done);
+        let acted = match (replay, &self.kind) {
             _ if chosen.is_empty() => Ok(()),
             (Some(replay), _) => self.replay(&mut chosen, replay).await,
-            (None, Action::Purge(backup)) => self.purge(chosen, backup).await,
+            (None, JobKind::Purge(backup)) => self.purge(chosen, backup).await,
             (None, _) => {
                 for (letter, _) in chosen {
                     if self.hand_over(letter).await {
-                        self.watch.note(|tally| tally.done += 1);
+                        self.handle.note(|tally| tally.done += 1);
                     }
                 }
                 Ok(())
             }
         };
         // What was chosen and then left does not count as read.
-        self.watch.note(|tally| tally.read -= count - (tally.done - before));
+        self.handle.note(|tally| tally.read -= count - (tally.done - before));
         acted
     }
 
@@ -222,12 +222,12 @@ impl Job<'_> {
     ) -> Result<(), Error> {
         for burst in chosen.chunks_mut(replay.pace.burst()) {
             sleep(replay.pace.book(burst.len(), Instant::now())).await;
-            if self.watch.is_stopped() {
+            if self.handle.is_stopped() {
                 break;
             }
             let edit = replay.body.clone().map(|body| (body, SystemTime::now()));
             let copy = |letter: &DeadLetter| {
-                (letter.message.route.routing_key.clone(), letter.replayed(self.desk.source(), edit.clone()))
+                (letter.message.route.routing_key.clone(), letter.replayed(self.lock.source(), edit.clone()))
             };
             let copies: Vec<_> = burst.iter().map(|(letter, _)| copy(letter)).collect();
             let (proofs, sent) = replay.chute.send(&copies).await;
@@ -249,7 +249,7 @@ impl Job<'_> {
         chosen: Vec<(DeadLetter, &mut Option<Taken>)>,
         backup: &Backup,
     ) -> Result<(), Error> {
-        let lines = chosen.iter().map(|(letter, _)| letter.to_json(self.desk.source()).to_string() + "\n");
+        let lines = chosen.iter().map(|(letter, _)| letter.to_json(self.lock.source()).to_string() + "\n");
         let synced = backup.append(lines.collect()).await?;
         for (letter, taken) in chosen {
             if let Some(taken) = taken.take() {
@@ -263,16 +263,16 @@ impl Job<'_> {
 
     fn count_change(&self, letter: &DeadLetter, what: &str) {
         let (id, retry_count) = (letter.message.id.text(), letter.message.history.retry_count);
-        debug!(queue = self.desk.source(), id = id.as_ref(), retry_count, "{what}");
-        self.watch.note(|tally| tally.done += 1);
+        debug!(queue = self.lock.source(), id = id.as_ref(), retry_count, "{what}");
+        self.handle.note(|tally| tally.done += 1);
     }
 
     /// False, and the job stops, if the reader has gone or takes nothing.
     async fn hand_over(&self, letter: DeadLetter) -> bool {
-        let Some(letters) = &self.letters else { return true };
+        let Some(output) = &self.output else { return true };
         let deadline = Instant::now() + READER_PATIENCE;
-        while !self.watch.is_stopped() && Instant::now() < deadline {
-            match tokio::time::timeout(STOP_CHECK, letters.reserve()).await {
+        while !self.handle.is_stopped() && Instant::now() < deadline {
+            match tokio::time::timeout(STOP_CHECK, output.reserve()).await {
                 Ok(Ok(place)) => {
                     place.send(letter);
                     return true;
@@ -281,18 +281,18 @@ impl Job<'_> {
                 Err(_waiting) => {}
             }
         }
-        self.watch.stop();
+        self.handle.stop();
         false
     }
 
     fn log(&self, error: Option<&Error>) {
-        let (what, edited, backup) = match &self.action {
-            Action::Look | Action::Rehearse => return,
-            Action::Replay { body, .. } => ("replayed", body.is_some().then_some(true), None),
-            Action::Purge(backup) => ("purged", None, Some(backup.path().to_string_lossy())),
+        let (what, edited, backup) = match &self.kind {
+            JobKind::Read | JobKind::DryRun => return,
+            JobKind::Replay { body, .. } => ("replayed", body.is_some().then_some(true), None),
+            JobKind::Purge(backup) => ("purged", None, Some(backup.path().to_string_lossy())),
         };
-        let Tally { done, read, total, .. } = self.watch.now();
-        let (queue, problem) = (self.desk.source(), error.map(Error::to_string));
+        let Tally { done, read, total, .. } = self.handle.now();
+        let (queue, problem) = (self.lock.source(), error.map(Error::to_string));
         info!(
             queue,
             count = done,

@@ -2,25 +2,25 @@
 //! each works as it does.
 
 mod backup;
-mod desk;
 mod filter;
 mod groups;
+mod handle;
 mod import;
 mod job;
-mod lap;
+mod lock;
+mod scan;
 mod tally;
 mod view;
-mod watch;
 
 pub use backup::{Backup, default_backup_path};
-pub use desk::Desk;
 pub use filter::{Filter, parse_time};
 pub use groups::{Group, Groups, Stats};
+pub use handle::JobHandle;
 pub use import::Import;
-pub use job::{Action, DEFAULT_RATE, Job};
+pub use job::{DEFAULT_RATE, Job, JobKind};
+pub use lock::DlqLock;
 pub use tally::{Partial, Tally};
 pub use view::View;
-pub use watch::Watch;
 
 use crate::broker;
 

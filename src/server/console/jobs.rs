@@ -20,7 +20,7 @@ use super::Console;
 use super::reporter::Reporter;
 use super::request::{Request, Verb};
 use crate::config::{self, Config, Queue};
-use crate::ops::dlq::{Action, Backup, DEFAULT_RATE, Desk, Error, Filter, Job, default_backup_path};
+use crate::ops::dlq::{Backup, DEFAULT_RATE, DlqLock, Error, Filter, Job, JobKind, default_backup_path};
 use crate::server::Problem;
 use crate::server::fields::typed;
 
@@ -79,7 +79,7 @@ pub(super) async fn start(
     let ((events, mut answer), (opened, opening)) = (mpsc::channel(BUFFERED), oneshot::channel());
     tokio::spawn(async move {
         let stopping = jobs.stopping.subscribe();
-        let desk = match Desk::open(&jobs.broker, queue, None).await {
+        let desk = match DlqLock::open(&jobs.broker, queue, None).await {
             Ok(desk) => desk,
             Err(error) => return drop(opened.send(Err(problem(&error)))),
         };
@@ -102,20 +102,25 @@ fn problem(error: &Error) -> Problem {
     Problem::new(if busy { StatusCode::CONFLICT } else { StatusCode::SERVICE_UNAVAILABLE }, error)
 }
 
-async fn work(desk: &Desk, filter: &Filter, request: Request, reporter: &mut Reporter) -> Result<(), Error> {
+async fn work(
+    desk: &DlqLock,
+    filter: &Filter,
+    request: Request,
+    reporter: &mut Reporter,
+) -> Result<(), Error> {
     let backup;
     let action = match reporter.verb {
-        Verb::Search | Verb::Show | Verb::Export => Action::Look,
+        Verb::Search | Verb::Show | Verb::Export => JobKind::Read,
         Verb::Replay => {
-            Action::Replay { rate: request.rate.unwrap_or(DEFAULT_RATE), body: request.body.map(Into::into) }
+            JobKind::Replay { rate: request.rate.unwrap_or(DEFAULT_RATE), body: request.body.map(Into::into) }
         }
         Verb::Purge => {
             backup = Backup::create(&default_backup_path(desk.source()))?;
             reporter.send(json!({"backup": backup.path().to_string_lossy()})).await;
-            Action::Purge(&backup)
+            JobKind::Purge(&backup)
         }
     };
     let ((sender, letters), watch) = (mpsc::channel(BUFFERED), reporter.watch.clone());
-    let job = Job { desk, filter, action, letters: Some(sender), watch: &watch };
+    let job = Job { lock: desk, filter, kind: action, output: Some(sender), handle: &watch };
     tokio::join!(job.run(), reporter.follow(letters)).0.map(drop)
 }

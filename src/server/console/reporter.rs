@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::request::Verb;
 use crate::message::DeadLetter;
-use crate::ops::dlq::{Error, Groups, View, Watch};
+use crate::ops::dlq::{Error, Groups, JobHandle, View};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
@@ -24,7 +24,7 @@ pub(super) struct Reporter {
     queue: String,
     events: mpsc::Sender<Event>,
     stopping: watch::Receiver<bool>,
-    pub watch: Watch,
+    pub watch: JobHandle,
     groups: Groups,
     samples: u64,
     /// An event was not sent, so the tally says more than the caller has.
@@ -43,7 +43,7 @@ impl Reporter {
             queue,
             events,
             stopping,
-            watch: Watch::default(),
+            watch: JobHandle::default(),
             groups: Groups::default(),
             samples: 0,
             skipped: false,

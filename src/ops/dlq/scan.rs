@@ -1,11 +1,11 @@
 //! One pass over a dead-letter queue, in batches.
 //!
 //! A message that is given back counts towards a delivery limit, which AMQP does not show. So none
-//! is: each goes to the back of the queue as a confirmed copy. A whole lap restores the order.
+//! is: each goes to the back of the queue as a confirmed copy. A whole scan restores the order.
 
 use bytes::Bytes;
 
-use super::{Desk, Error};
+use super::{DlqLock, Error};
 use crate::broker::{Chute, Reader, Taken};
 use crate::message::RawMessage;
 
@@ -17,20 +17,20 @@ const BATCH_BYTES: u64 = 4 * 1024 * 1024;
 /// Copies of high priority may come round this often before a message of low priority does.
 const OVERTAKES: u64 = 8;
 
-pub(super) struct Lap {
+pub(super) struct Scan {
     reader: Reader,
     back: Chute,
     course: Course,
     asked: u16,
 }
 
-/// How far a lap has come, and so how much to take next.
+/// How far a scan has come, and so how much to take next.
 #[derive(Debug, Default)]
 struct Course {
     total: u64,
     met: u64,
     put_back: u64,
-    /// This lap's own copies, since the last batch with anything else.
+    /// This scan's own copies, since the last batch with anything else.
     repeats: u64,
     last_repeats: u64,
     size: u64,
@@ -59,18 +59,18 @@ impl Course {
     }
 }
 
-/// Messages that this lap meets for the first time, and others that only have to go back.
+/// Messages that this scan meets for the first time, and others that only have to go back.
 #[derive(Default)]
 pub(super) struct Batch {
     pub fresh: Vec<Taken>,
     pub repeats: Vec<Taken>,
 }
 
-impl Lap {
+impl Scan {
     /// It covers the `total` messages that are there now. Call [`Self::end`] whatever happens.
-    pub async fn begin(desk: &Desk, total: u64) -> Result<Self, Error> {
-        let reader = Reader::open(&desk.broker.consuming, &desk.dlq).await?;
-        Ok(Self { reader, back: desk.chute_to(&desk.dlq).await?, course: Course::new(total), asked: 0 })
+    pub async fn begin(lock: &DlqLock, total: u64) -> Result<Self, Error> {
+        let reader = Reader::open(&lock.broker.consuming, &lock.dlq).await?;
+        Ok(Self { reader, back: lock.chute_to(&lock.dlq).await?, course: Course::new(total), asked: 0 })
     }
 
     pub fn left(&self) -> u64 {
@@ -86,7 +86,7 @@ impl Lap {
         Ok(self.asked > 0)
     }
 
-    /// `is_new` spots a message that was not there when the lap began.
+    /// `is_new` spots a message that was not there when the scan began.
     pub async fn receive(&mut self, is_new: impl Fn(&Taken) -> bool) -> Result<Batch, Error> {
         let asked = std::mem::take(&mut self.asked);
         let taken = self.reader.receive(asked).await?;
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lap_that_meets_only_its_own_copies_ends() {
+    fn a_scan_that_meets_only_its_own_copies_ends() {
         let mut course = Course { put_back: 20, met: 20, ..Course::new(30) };
         let mut batches = 0;
         while let size @ 1.. = u64::from(course.next_size()) {

@@ -8,12 +8,12 @@ use tokio::sync::watch;
 use super::Tally;
 
 #[derive(Clone, Default)]
-pub struct Watch {
+pub struct JobHandle {
     pub tally: watch::Sender<Tally>,
     stop: Arc<AtomicBool>,
 }
 
-impl Watch {
+impl JobHandle {
     /// The job puts back what it holds, and ends.
     pub fn stop(&self) {
         self.stop.store(true, Ordering::Relaxed);

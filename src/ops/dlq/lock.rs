@@ -14,14 +14,14 @@ const COURTESY: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(50);
 
 /// It has connections of its own, so that whatever it holds goes back when they close.
-pub struct Desk {
+pub struct DlqLock {
     pub(super) broker: Broker,
     pub(super) queue: Arc<Queue>,
     pub(super) dlq: String,
     topology: Topology,
 }
 
-impl Desk {
+impl DlqLock {
     /// Connects and takes the lock. `dlq` stands in for the name in the settings.
     pub async fn open(
         config: &config::Broker,
@@ -31,11 +31,11 @@ impl Desk {
         let broker = Broker::connect(config);
         let topology = Topology::new(broker.consuming.clone(), queue.clone());
         let dlq = dlq.unwrap_or_else(|| queue.names.queue(Target::Dead));
-        let desk = Self { broker, queue, dlq, topology };
-        match desk.lock().await {
-            Ok(()) => Ok(desk),
+        let lock = Self { broker, queue, dlq, topology };
+        match lock.take().await {
+            Ok(()) => Ok(lock),
             Err(error) => {
-                desk.close().await;
+                lock.close().await;
                 Err(error)
             }
         }
@@ -45,7 +45,7 @@ impl Desk {
         self.broker.close().await;
     }
 
-    async fn lock(&self) -> Result<(), Error> {
+    async fn take(&self) -> Result<(), Error> {
         self.broker.connected().await?;
         let deadline = Instant::now() + COURTESY;
         loop {
