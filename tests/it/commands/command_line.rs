@@ -6,20 +6,6 @@ fn run_with(command: &str, settings: &str) -> (Option<i32>, String, String) {
     run_in(&[("backstop.yaml", settings)], &[command, "--config", "backstop.yaml"])
 }
 
-/// The exit code, stdout and stderr of a command in a folder with these files.
-pub fn run_in(files: &[(&str, &str)], args: &[&str]) -> (Option<i32>, String, String) {
-    let dir = tempfile::tempdir().unwrap();
-    for (name, content) in files {
-        std::fs::write(dir.path().join(name), content).unwrap();
-    }
-    let output = backstop().current_dir(&dir).args(args).output().unwrap();
-    (
-        output.status.code(),
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
-}
-
 #[test]
 fn bad_settings_exit_2_before_anything_connects() {
     let broker = App::answering(200);

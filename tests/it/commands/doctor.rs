@@ -3,7 +3,6 @@
 use lapin::protocol::{AMQPClass, basic};
 use serde_json::Value as Json;
 
-use super::command_line::run_in;
 use crate::support::*;
 
 const INCIDENT: &str = include_str!("../../../examples/incident/definitions.json");
@@ -28,10 +27,6 @@ pub fn examine_export(vhost: &Vhost, path: &str) -> (i32, Json) {
     // The export fails while another test's vhost is half deleted.
     let export = eventually("the broker exports", || vhost.node.try_manage("GET", path, Json::Null));
     examine(&[("export", &export.to_string())], &["--definitions", "export", "--vhost", &vhost.name])
-}
-
-pub fn import(vhost: &Vhost, definitions: Json) {
-    vhost.node.manage("POST", &format!("definitions/{}", vhost.name), definitions);
 }
 
 /// Each finding as its code and the start of its path.
@@ -66,7 +61,7 @@ fn consumer(vhost: &Vhost, queue: &str, prefetch_count: u16, no_ack: bool) -> Cl
 #[test]
 fn the_incident_is_named_and_backstop_takes_over_with_retries_in_flight() {
     let vhost = Vhost::empty();
-    import(&vhost, serde_json::from_str(INCIDENT).unwrap());
+    vhost.import(serde_json::from_str(INCIDENT).unwrap());
     let old_consumer = consumer(&vhost, "order.notify", 5000, false);
     let ids = |batch: &'static str| {
         (0..30).map(move |n| format!("{batch}-{}-{n}", ["good", "flaky", "hopeless"][n % 3]))
@@ -210,7 +205,7 @@ fn a_monitoring_user_is_enough_and_no_password_is_shown() {
         &format!("users/{user}"),
         json!({"password": "hunter2@/", "tags": "monitoring"}),
     );
-    for (password, code, words) in [
+    for (password, code, fragment) in [
         ("hunter2%40%2F", 0, "operator policy o"),
         ("hunter2", 1, "was refused"),
         ("1/hunter2", 2, "percent-encode"),
@@ -219,7 +214,7 @@ fn a_monitoring_user_is_enough_and_no_password_is_shown() {
         let (found, stdout, stderr) =
             run_in(&[], &["doctor", "--management-url", &url, "--vhost", user, "--format", "json"]);
         let shown = stdout + &stderr;
-        assert!(found == Some(code) && shown.contains(words) && !shown.contains("hunter2"), "{shown}");
+        assert!(found == Some(code) && shown.contains(fragment) && !shown.contains("hunter2"), "{shown}");
     }
     let not_a_broker = App::answering(200);
     let (code, _, stderr) = run_in(&[], &["doctor", "--management-url", &not_a_broker.url()]);
@@ -231,7 +226,7 @@ fn every_page_of_the_management_api_is_read() {
     let vhost =
         Vhost::empty().and_queue("dlq", json!({})).and_queue(Q, json!({"x-dead-letter-exchange": "x599"}));
     let exchange = |n| json!({"name": format!("x{n:03}"), "type": "fanout", "durable": false, "auto_delete": false, "arguments": {}});
-    import(&vhost, json!({"exchanges": (0..599).map(exchange).collect::<Json>()}));
+    vhost.import(json!({"exchanges": (0..599).map(exchange).collect::<Json>()}));
     vhost.bind("x599", "fanout", "dlq", "");
     let (code, report) = examine_live(&vhost, "");
     assert_eq!((code, &report["queues"][1]["deadLetters"][0]["alwaysTo"]), (0, &json!(["dlq"])));
@@ -239,7 +234,7 @@ fn every_page_of_the_management_api_is_read() {
 
 #[test]
 fn a_file_that_is_no_export_is_refused_without_being_quoted() {
-    for (content, words) in [
+    for (content, fragment) in [
         ("", "it is not a JSON object"),
         ("queues: {hunter2: }", "it is not a JSON object"),
         (r#"[{"name": "hunter2"}]"#, "it is not a JSON object"),
@@ -255,7 +250,7 @@ fn a_file_that_is_no_export_is_refused_without_being_quoted() {
     ] {
         let (code, _, stderr) = run_in(&[("f.json", content)], &["doctor", "--definitions", "f.json"]);
         assert!(
-            stderr.starts_with(&format!("error: f.json: is not a definitions export: {words}")),
+            stderr.starts_with(&format!("error: f.json: is not a definitions export: {fragment}")),
             "{stderr}"
         );
         assert!(code == Some(2) && !stderr.contains("hunter2"), "{stderr}");

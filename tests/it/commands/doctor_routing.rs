@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::Value as Json;
 
-use super::doctor::{examine_export, examine_live, import};
+use super::doctor::{examine_export, examine_live};
 use crate::support::*;
 
 const EXCHANGES: [(&str, &str); 9] = [
@@ -168,7 +168,7 @@ fn names(list: &Json) -> BTreeSet<String> {
 /// Returns how many messages had one possible outcome, by whether that was to reach a queue.
 fn compare(seed: u64) -> [usize; 2] {
     let (vhost, topology) = (Vhost::empty(), Topology::generate(seed));
-    import(&vhost, topology.definitions);
+    vhost.import(topology.definitions);
     let operator_policy =
         json!({"pattern": "^source1", "apply-to": "queues", "definition": {"max-length": 100}});
     vhost.manage("PUT", "operator-policies", "cap", operator_policy);

@@ -6,8 +6,8 @@ use crate::support::*;
 
 /// The exit code and all output.
 fn run(setup: &Setup, args: &[&str]) -> (i32, String) {
-    let output = setup.command(args).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let Finished { code, out, err } = Finished::run(&mut setup.command(args));
+    (code.unwrap(), out + &err)
 }
 
 #[test]

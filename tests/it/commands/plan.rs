@@ -2,7 +2,6 @@
 
 use serde_json::Value as Json;
 
-use super::command_line::run_in;
 use crate::support::*;
 
 fn plan(settings: &str, flags: &[&str]) -> (Option<i32>, String, String) {
@@ -64,7 +63,7 @@ fn the_changes_of_the_incident_are_risky() {
 #[test]
 fn only_a_risky_change_exits_1() {
     let rule = |retries| format!("rules: [{{match: {{type: t}}, retry: {{maxRetries: {retries}}}}}]");
-    for (old, new, code, words) in [
+    for (old, new, code, fragment) in [
         ("timeout: 60s", "timeout: 1m, prefetch: 16", 0, "Nothing changes"),
         (
             "retry: {delays: [45s]}",
@@ -99,7 +98,7 @@ fn only_a_risky_change_exits_1() {
         ("prefech: 1", "", 2, "old.yaml:1: queues.q.prefech"),
     ] {
         let (found, text) = diff(old, new, &[]);
-        assert!(found == Some(code) && text.contains(words), "{old} to {new}: {text}");
+        assert!(found == Some(code) && text.contains(fragment), "{old} to {new}: {text}");
     }
     let (code, text) = diff("", "brakeAfter: 0", &["--format", "json"]);
     let report: Json = serde_json::from_str(&text).unwrap();
@@ -135,8 +134,8 @@ fn text_says_of_each_mode_only_what_applies_to_it() {
         ),
         (pulled, ["lease 5m", "Then to pulled.dlq.\n"], &["POST", "status"]),
     ] {
-        assert!(present.iter().all(|words| section.contains(words)), "{section}");
-        assert!(!absent.iter().any(|words| section.contains(words)), "{section}");
+        assert!(present.iter().all(|fragment| section.contains(fragment)), "{section}");
+        assert!(!absent.iter().any(|fragment| section.contains(fragment)), "{section}");
     }
     assert!(text.ends_with("up to 1536KiB at a time to exchange orders, the default exchange.\n"), "{text}");
 }
@@ -168,7 +167,7 @@ fn settings_that_only_publish_have_a_plan() {
 #[test]
 fn a_change_of_mode_is_risky_and_so_are_some_within_one() {
     let cast = |more| format!("broadcast: {{exchange: e, {more}}}");
-    for (old, new, code, words) in [
+    for (old, new, code, fragment) in [
         ("", &*cast(""), 1, "nothing consumes the queue or the retries that still wait"),
         (&cast(""), "pull: true", 1, "from broadcast to pull: a queue of this name must exist"),
         ("", "pull: true", 1, "must ask for its messages"),
@@ -186,18 +185,21 @@ fn a_change_of_mode_is_risky_and_so_are_some_within_one() {
         (&cast(""), &cast("maxLength: 4999"), 1, "broadcast.maxLength falls"),
     ] {
         let (found, text) = diff(old, new, &[]);
-        assert!(found == Some(code) && text.contains(words), "{old} to {new}: {text}");
+        assert!(found == Some(code) && text.contains(fragment), "{old} to {new}: {text}");
     }
     // The defaults of settings that a mode lacks are no changes.
     for new in ["pull: true", &cast("")] {
         let (_, text) = diff("path: /a, format: json, deadLetter: {onStatus: [409]}", new, &[]);
-        assert!(!["path", "format changes", "status"].iter().any(|word| text.contains(word)), "{text}");
+        assert!(
+            !["path", "format changes", "status"].iter().any(|fragment| text.contains(fragment)),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn taking_away_from_what_may_be_published_is_risky() {
-    for (new, code, words) in [
+    for (new, code, fragment) in [
         ("exchanges: [a, '']", 0, "may now publish to the default exchange"),
         ("exchanges: [b]", 1, "RISKY  the app may no longer publish to exchange a"),
         ("exchanges: [a], maxBytes: 15MiB", 1, "publish.maxBytes falls from 16MiB to 15MiB"),
@@ -205,7 +207,7 @@ fn taking_away_from_what_may_be_published_is_risky() {
     ] {
         let files = [("old.yaml", "publish: {exchanges: [a]}"), ("new.yaml", &format!("publish: {{{new}}}"))];
         let (found, text, _) = run_in(&files, &["plan", "--config", "new.yaml", "--diff", "old.yaml"]);
-        assert!(found == Some(code) && text.contains(words), "{new}: {text}");
+        assert!(found == Some(code) && text.contains(fragment), "{new}: {text}");
     }
 }
 

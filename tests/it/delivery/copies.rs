@@ -9,7 +9,7 @@ fn one_retry() -> serde_json::Value {
 }
 
 /// Sends one message through a retry to the DLQ. Returns both calls and the dead letter.
-fn park(vhost: &Vhost, raw: RawMessage) -> (Vec<Request>, RawMessage) {
+fn dead_letter(vhost: &Vhost, raw: RawMessage) -> (Vec<Request>, RawMessage) {
     let app = App::answering(500);
     let mut sidecar = Setup::new(vhost, &app, one_retry()).ready();
     vhost.send([raw]);
@@ -62,8 +62,10 @@ fn the_body_the_properties_and_every_type_of_header_are_kept() {
         ..Properties::default()
     };
     let body: Bytes = (0..300_000).map(|index| index as u8).collect();
-    let (calls, mut dead) =
-        park(&Vhost::with("classic"), RawMessage { properties: properties.clone(), body: body.clone() });
+    let (calls, mut dead) = dead_letter(
+        &Vhost::with("classic"),
+        RawMessage { properties: properties.clone(), body: body.clone() },
+    );
 
     dead.properties.headers.retain(|name, _| !name.starts_with(b"x-"));
     assert_eq!(
@@ -148,7 +150,7 @@ fn an_earlier_death_is_kept_and_not_taken_for_a_cycle() {
         ]))
     };
     let sent = message("m").with_header("x-death", Value::Array(vec![death(DUE), death("old.wait")]));
-    let (calls, dead) = park(&Vhost::with("classic"), sent);
+    let (calls, dead) = dead_letter(&Vhost::with("classic"), sent);
     assert_eq!(calls.iter().map(Request::retry_count).collect::<Vec<_>>(), [0, 1]);
     assert_eq!(dead.properties.header("x-death"), None);
     assert_eq!(dead.properties.header("x-original-death"), Some(&Value::Array(vec![death("old.wait")])));
@@ -157,7 +159,7 @@ fn an_earlier_death_is_kept_and_not_taken_for_a_cycle() {
 #[test]
 fn a_copied_delivery_count_is_no_interruption() {
     let (_, dead) =
-        park(&Vhost::with("quorum"), message("m").with_header("x-delivery-count", Value::I64(50)));
+        dead_letter(&Vhost::with("quorum"), message("m").with_header("x-delivery-count", Value::I64(50)));
     assert_eq!(dead.stamp("x-dead-reason"), "retries-exhausted");
     assert!(dead.properties.header("x-delivery-count").and_then(Value::as_count).unwrap_or(0) == 0);
 }
@@ -197,7 +199,7 @@ fn what_cannot_be_published_again_travels_wrapped() {
     ];
     for (case, sent, shown) in cases {
         println!("{case}");
-        let (mut calls, dead) = park(&vhost, sent.clone());
+        let (mut calls, dead) = dead_letter(&vhost, sent.clone());
         assert_eq!(dead.stamp("x-retry-count"), "1");
         let (spilled, body) = dead.body.split_at(dead.stamp("x-backstop-spilled").parse().unwrap());
         let kept = dead.properties.header("x-backstop-wrapped").and_then(Value::as_bytes).unwrap();
@@ -217,7 +219,7 @@ fn what_cannot_be_published_again_travels_wrapped() {
 }
 
 #[test]
-fn headers_of_every_size_near_the_frame_limit_are_parked() {
+fn headers_of_every_size_near_the_frame_limit_are_dead_lettered() {
     let vhost = Vhost::with("classic");
     let app = App::answering(500);
     let sidecar = Setup::new(&vhost, &app, one_retry()).ready();
@@ -242,7 +244,7 @@ fn a_routing_key_that_is_not_utf8_blocks_nothing() {
 }
 
 #[test]
-fn whatever_a_producer_can_publish_is_delivered_retried_and_parked() {
+fn whatever_a_producer_can_publish_is_delivered_retried_and_dead_lettered() {
     const NAMES: &str = "x-death x-first-death-queue x-last-death-reason x-delivery-count x-retry-reason x-retry-detail \
         x-retry-id x-retry-queue x-retry-alone x-dead-reason x-replay-count x-first-failed-at x-original-exchange \
         x-original-cc x-original-death x-original-expiration x-backstop-wrapped x-stream-offset traceparent \

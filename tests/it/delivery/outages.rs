@@ -67,7 +67,7 @@ fn a_message_that_kills_the_app_takes_no_neighbour_with_it() {
     let sidecar = Setup::new(&vhost, &app, json!({"retry": {"maxRetries": 2, "delays": ["50ms"]}})).start();
     sidecar.await_status("handedBack", 8);
     first_crash.open();
-    until("the killer is parked and the rest accepted", || {
+    until("the killer is dead-lettered and the rest accepted", || {
         let status = sidecar.status();
         if status["state"] == "app_away" {
             app.start();
@@ -101,7 +101,7 @@ fn a_failing_health_check_rides_out_an_outage_longer_than_the_schedule() {
     assert_eq!(vhost.depth(DLQ), 0);
 }
 
-fn mend_when_away(app: &App, sidecar: &Sidecar) -> serde_json::Value {
+fn recover_when_away(app: &App, sidecar: &Sidecar) -> serde_json::Value {
     let status = sidecar.status();
     if status["state"] == "app_away" && status["inFlight"] == 0 {
         app.set_healthy(true);
@@ -110,13 +110,13 @@ fn mend_when_away(app: &App, sidecar: &Sidecar) -> serde_json::Value {
 }
 
 #[test]
-fn a_message_that_makes_the_app_ill_still_runs_out_of_attempts() {
+fn a_message_that_makes_the_app_unhealthy_still_runs_out_of_attempts() {
     let vhost = Vhost::with("classic");
     vhost.send([message("m")]);
-    let app = App::running(|_| Reply::FallIll);
+    let app = App::running(|_| Reply::BecomeUnhealthy);
     let setup = Setup::new(&vhost, &app, json!({"retry": {"maxRetries": 2, "delays": ["10ms"]}}));
     let sidecar = setup.set("app/healthPath", json!("/healthz")).start();
-    until("it is parked", || mend_when_away(&app, &sidecar)["deadLettered"] == 1);
+    until("it is dead-lettered", || recover_when_away(&app, &sidecar)["deadLettered"] == 1);
     assert_eq!(app.requests().iter().map(Request::retry_count).collect::<Vec<_>>(), [0, 0, 1, 2]);
 }
 
@@ -124,15 +124,17 @@ fn a_message_that_makes_the_app_ill_still_runs_out_of_attempts() {
 fn an_app_that_keeps_leaving_is_tried_with_single_messages() {
     let vhost = Vhost::with("classic");
     vhost.send_backlog(500);
-    let cured = Gate::default();
-    let is_cured = cured.clone();
-    let app = App::running(move |_| if is_cured.is_open() { Reply::Status(200) } else { Reply::FallIll });
+    let recovered = Gate::default();
+    let has_recovered = recovered.clone();
+    let app = App::running(
+        move |_| if has_recovered.is_open() { Reply::Status(200) } else { Reply::BecomeUnhealthy },
+    );
     let sidecar = Setup::new(&vhost, &app, json!({"retry": {"delays": ["10ms"]}}))
         .set("app/healthPath", json!("/healthz"))
         .start();
     let (mut handed_back, mut calls) = (Vec::new(), 0);
     while handed_back.len() < 5 {
-        until("the app is called", || mend_when_away(&app, &sidecar).is_object() && app.calls() > calls);
+        until("the app is called", || recover_when_away(&app, &sidecar).is_object() && app.calls() > calls);
         sidecar.await_status("state", "app_away");
         handed_back.push(sidecar.await_status("unacked", 0)["handedBack"].as_u64().unwrap());
         calls = app.calls();
@@ -140,7 +142,7 @@ fn an_app_that_keeps_leaving_is_tried_with_single_messages() {
     println!("copies after each return: {handed_back:?}");
     assert!(handed_back[4] - handed_back[2] <= 6 && handed_back[4] <= 4 * 16);
 
-    cured.open();
+    recovered.open();
     app.set_healthy(true);
     sidecar.await_status("acked", 500);
 }
@@ -164,11 +166,11 @@ fn a_killer_in_one_queue_costs_another_queue_nothing() {
     let setup = Setup::new(&vhost, &app, json!({"retry": {"maxRetries": 2, "delays": ["10ms"]}}));
     let sidecar = setup.set("queues/mail", json!({"retry": {"maxRetries": 0}})).ready();
     vhost.send([message("killer")]);
-    vhost.send_to("mail", [message("letter")]);
+    vhost.send_to("mail", [message("email")]);
     let count = |index: usize, name: &str| sidecar.whole_status()["queues"][index][name].take();
     until("both were excused", || count(0, "handedBack") != 0 && count(1, "handedBack") != 0);
     first_crash.open();
-    until("the killer is parked and the letter has ended", || {
+    until("the killer is dead-lettered and the other message has ended", || {
         if count(1, "state") == "app_away" || count(0, "state") == "app_away" {
             app.start();
         }
@@ -178,15 +180,15 @@ fn a_killer_in_one_queue_costs_another_queue_nothing() {
 }
 
 #[test]
-fn a_marked_call_in_one_queue_holds_up_no_other() {
+fn an_isolated_call_in_one_queue_blocks_no_other() {
     let vhost = Vhost::with("classic").and_queue("mail", json!({}));
     let app = App::running(|call| if call.id() == "slow" { Reply::Silent } else { Reply::Status(200) });
     let sidecar = Setup::new(&vhost, &app, json!({"timeout": "10m"})).set("queues/mail", json!({})).ready();
-    let marked = |id| message(id).with_header("x-retry-alone", Value::Bool(true));
-    vhost.send([marked("slow")]);
+    let isolated = |id| message(id).with_header("x-retry-alone", Value::Bool(true));
+    vhost.send([isolated("slow")]);
     app.await_calls(1);
-    vhost.send_to("mail", [marked("suspect"), message("letter")]);
-    assert_eq!(app.await_calls(2)[1].id(), "letter");
+    vhost.send_to("mail", [isolated("suspect"), message("email")]);
+    assert_eq!(app.await_calls(2)[1].id(), "email");
     sidecar.signal("TERM");
     assert_eq!((vhost.take("mail.retry.due").body, app.calls()), ("suspect".into(), 2));
 }

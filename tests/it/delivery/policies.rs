@@ -76,7 +76,7 @@ fn the_app_can_overrule_its_status_and_name_the_reason() {
     let sidecar = Setup::new(&vhost, &app, json!({"retry": {"delays": ["10ms"]}})).ready();
     vhost.send([
         asking("not-yet", "200 Backstop-Action: retry\r\nBackstop-Reason: stock is low"),
-        asking("mendable", "422 Backstop-Action: Retry"),
+        asking("fixable", "422 Backstop-Action: Retry"),
         asking("done", "200 Retry-After: 5\r\nBackstop-Reason: ignored"),
         asking("give-up", "200 Backstop-Action: dead-letter\r\nBackstop-Reason: card-expired"),
     ]);
@@ -87,14 +87,14 @@ fn the_app_can_overrule_its_status_and_name_the_reason() {
     );
     sidecar.await_status("acked", 3);
     assert_eq!(app.requests_for("not-yet")[1].header("x-retry-reason"), Some("stock is low"));
-    assert_eq!((app.requests_for("mendable").len(), app.requests_for("done").len()), (2, 1));
+    assert_eq!((app.requests_for("fixable").len(), app.requests_for("done").len()), (2, 1));
     sidecar.await_status("deadLettered", 1);
     assert_eq!(sidecar.metric(r#"backstop_failures_total{queue="orders",reason="http-200"}"#), Some(2.0));
     assert!(!sidecar.probe("/metrics").1.contains("card-expired"));
 }
 
 #[test]
-fn a_malformed_wish_is_logged_and_the_policy_applies() {
+fn a_malformed_response_header_is_logged_and_the_policy_applies() {
     let vhost = Vhost::with("classic");
     let app = obedient_app();
     let sidecar = Setup::new(&vhost, &app, json!({"retry": {"delays": ["10ms"]}})).ready();
@@ -315,7 +315,7 @@ fn try_shows_the_request_the_answer_and_the_verdict() {
         (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
     let flags = ["--routing-key", "order.eu.paid", "--header", "tenant=eu"];
-    for (queue, body, flags, code, words) in [
+    for (queue, body, flags, code, fragment) in [
         (
             Q,
             "\x1b[2J",
@@ -342,7 +342,9 @@ fn try_shows_the_request_the_answer_and_the_verdict() {
     ] {
         let (exit, text) = run(queue, body, flags);
         assert!(
-            exit == code && words.iter().all(|words| text.contains(words)) && !text.contains("sesame"),
+            exit == code
+                && fragment.iter().all(|fragment| text.contains(fragment))
+                && !text.contains("sesame"),
             "{text}"
         );
     }

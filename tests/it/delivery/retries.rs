@@ -93,12 +93,12 @@ fn each_queue_has_its_own_policy_and_they_can_share_a_dead_letter_queue() {
     let mail = json!({"path": "/mail", "deadLetter": {"queue": "parked"}, "retry": {"maxRetries": 3, "exponential": growing}});
     let _sidecar = Setup::new(&vhost, &app, orders).set("queues/mail", mail).ready();
     vhost.send([message("order")]);
-    vhost.send_to("mail", [message("letter")]);
+    vhost.send_to("mail", [message("email")]);
     vhost.await_depth("parked", 2);
 
     let paths = |id| app.requests_for(id).into_iter().map(|call| call.path).collect::<Vec<_>>();
     assert_eq!(paths("order"), ["/orders"]);
-    assert_eq!(paths("letter"), ["/mail"; 4]);
+    assert_eq!(paths("email"), ["/mail"; 4]);
     let declared = "mail mail.is-paused mail.retry.150ms mail.retry.400ms mail.retry.50ms mail.retry.due \
                     orders orders.is-paused orders.retry.10s orders.retry.due parked";
     assert_eq!(vhost.queues().join(" "), declared);

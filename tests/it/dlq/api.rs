@@ -51,6 +51,6 @@ fn with_a_token_only_the_empty_page_is_open() {
     assert_eq!(post(&sidecar, "search", &[JSON, ("authorization", "Bearer sesame")], json!({})).0, 200);
 
     let open = backstop().args(["console", "--queue", Q, "--control", "0.0.0.0:0"]).output().unwrap();
-    let said = Said::from(open);
-    assert!(said.code == Some(2) && said.err.contains("controlTokenFile"), "{}", said.err);
+    let finished = Finished::from(open);
+    assert!(finished.code == Some(2) && finished.err.contains("controlTokenFile"), "{}", finished.err);
 }

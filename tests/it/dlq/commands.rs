@@ -24,7 +24,7 @@ fn a_failure_is_found_replayed_and_accepted() {
     vhost.await_depth(DLQ, 1);
 
     // As by `kubectl exec`: the settings come from the environment.
-    let in_pod = |args: &[&str]| Said::from(setup.command(args).output().unwrap());
+    let in_pod = |args: &[&str]| Finished::from(setup.command(args).output().unwrap());
     let shown = in_pod(&["dlq", "show", Q, "7"]).out;
     for fact in
         ["retries-exhausted", "http-500", "no stock", "order.paid", "Retries       1", "order: 7", "  m1\n"]
@@ -89,9 +89,9 @@ fn a_change_needs_a_filter_and_consent() {
     let vhost = with_dlq(json!({}));
     fill(&vhost, 3);
     for verb in ["replay", "purge"] {
-        for (args, words) in [("--yes", "--all"), ("--all", "--yes")] {
-            let said = try_dlq(&vhost, verb, &[args]);
-            assert!(said.code == Some(2) && said.err.contains(words), "{}", said.err);
+        for (args, fragment) in [("--yes", "--all"), ("--all", "--yes")] {
+            let finished = try_dlq(&vhost, verb, &[args]);
+            assert!(finished.code == Some(2) && finished.err.contains(fragment), "{}", finished.err);
         }
         let rehearsed = dlq(&vhost, verb, &["--limit", "2", "--dry-run", "--yes"]).out;
         assert!(rehearsed.contains(&format!("Would {verb} 2 dead letters")), "{rehearsed}");
@@ -117,7 +117,7 @@ fn on_a_terminal_it_asks_and_shows_progress() {
             .unwrap();
         let mut keyboard = terminal.stdin.take().unwrap();
         writeln!(keyboard, "{answer}").unwrap();
-        Said::from(terminal.wait_with_output().unwrap()).out
+        Finished::from(terminal.wait_with_output().unwrap()).out
     };
     let refused = answer("");
     assert!(refused.contains("Replay 20 dead letters to orders.retry.due, 20 a second? [y/N]"), "{refused}");
@@ -143,8 +143,8 @@ fn a_replay_does_not_chase_its_own_failures() {
     let (vhost, app) = (Vhost::with("classic"), App::answering(422));
     let _sidecar = Setup::new(&vhost, &app, json!({"brakeAfter": 0})).ready();
     // From RabbitMQ 4.0, those with a priority come back ahead of the others.
-    let letter = |number: u8| dead(&number.to_string()).with(|it| it.priority = (number < 20).then_some(9));
-    vhost.send_to(DLQ, (0..120).map(letter));
+    let numbered = |number: u8| dead(&number.to_string()).with(|it| it.priority = (number < 20).then_some(9));
+    vhost.send_to(DLQ, (0..120).map(numbered));
     assert!(dlq(&vhost, "replay", &["--all", "--yes", "--rate", "200"]).out.starts_with("Replayed 120 "));
     app.await_calls(120);
     vhost.await_depth(DLQ, 120);
@@ -153,19 +153,19 @@ fn a_replay_does_not_chase_its_own_failures() {
 }
 
 #[test]
-fn its_own_failures_do_not_stand_in_for_letters_that_expired() {
+fn its_own_failures_do_not_stand_in_for_dead_letters_that_expired() {
     let (vhost, app) = (with_dlq(json!({"x-queue-type": "classic"})), App::answering(422));
     vhost.manage("DELETE", "queues", DUE, Json::Null);
     let _sidecar = Setup::new(&vhost, &app, json!({"brakeAfter": 0})).ready();
     fill(&vhost, 40);
     // A classic queue counts these until they reach its head.
     vhost.send_to(DLQ, (0..5).map(|_| dead("late").with(|it| it.expiration = Some("1".into()))));
-    let said = try_dlq(&vhost, "replay", &["--all", "--yes"]);
+    let finished = try_dlq(&vhost, "replay", &["--all", "--yes"]);
     assert!(
-        said.out.starts_with("Replayed 40 ") && said.err.contains("40 of 45"),
+        finished.out.starts_with("Replayed 40 ") && finished.err.contains("40 of 45"),
         "{}{}",
-        said.out,
-        said.err
+        finished.out,
+        finished.err
     );
     app.await_calls(40);
     vhost.await_depth(DLQ, 40);
@@ -173,7 +173,7 @@ fn its_own_failures_do_not_stand_in_for_letters_that_expired() {
 }
 
 #[test]
-fn an_old_twin_is_not_taken_for_a_new_failure() {
+fn an_old_duplicate_is_not_taken_for_a_new_failure() {
     let vhost = with_dlq(json!({}));
     fill(&vhost, 50);
     vhost.send_to(DLQ, [dead("0").with_header("x-replay-count", Value::I64(1))]);
@@ -185,10 +185,10 @@ fn an_edited_body_is_marked() {
     let (vhost, dir) = (with_dlq(json!({})), tempfile::tempdir().unwrap());
     fill(&vhost, 2);
     let body = dir.path().join("body");
-    std::fs::write(&body, "mended").unwrap();
+    std::fs::write(&body, "fixed").unwrap();
     dlq(&vhost, "replay", &["--id", "1", "--body", body.to_str().unwrap(), "--yes"]);
     let replayed = vhost.take(DUE);
-    assert_eq!((replayed.body.as_ref(), replayed.stamp("x-retry-id").as_str()), (b"mended".as_slice(), "1"));
+    assert_eq!((replayed.body.as_ref(), replayed.stamp("x-retry-id").as_str()), (b"fixed".as_slice(), "1"));
     assert!(humantime::parse_rfc3339(&replayed.stamp("x-edited-at")).is_ok());
     assert_eq!(bodies(&drain(&vhost, DLQ)), ["0"]);
 }
@@ -237,7 +237,7 @@ fn the_sidecars_own_permissions_are_enough() {
     vhost.send_to(DLQ, [signed]);
     let mut replay = command(&vhost, "replay", &["--id", "1", "--yes"]);
     replay.env("BACKSTOP_BROKER_USERNAME", user).env("BACKSTOP_BROKER_PASSWORD", "secret");
-    let said = Said::from(replay.output().unwrap());
-    assert_eq!((said.code, vhost.depth(DUE)), (Some(0), 1), "{}", said.err);
+    let finished = Finished::from(replay.output().unwrap());
+    assert_eq!((finished.code, vhost.depth(DUE)), (Some(0), 1), "{}", finished.err);
     assert_eq!(drain(&vhost, DLQ)[1].stamp("x-backstop-user-id"), "guest");
 }

@@ -30,7 +30,7 @@ fn a_purge_can_be_undone_byte_for_byte() {
     let purge = command(&vhost, "purge", &["--all", "--yes"]).current_dir(&dir).output().unwrap();
     let backup = std::fs::read_dir(&dir).unwrap().next().unwrap().unwrap().path();
     let name = backup.file_name().unwrap().to_str().unwrap();
-    assert!(Said::from(purge).out.contains(name));
+    assert!(Finished::from(purge).out.contains(name));
     assert_eq!((vhost.depth(DLQ), std::fs::read_to_string(&backup).unwrap()), (0, exported.out));
 
     dlq(&vhost, "import", &[backup.to_str().unwrap(), "--all", "--yes"]);
@@ -55,7 +55,7 @@ fn a_purge_that_cannot_write_removes_nothing() {
     let mut limited = Command::new("sh");
     limited.args(["-c", r#"trap "" XFSZ; ulimit -f 12; exec "$@""#, "sh", env!("CARGO_BIN_EXE_backstop")]);
     limited.args(["dlq", "purge", Q, "--all", "--yes", "--broker", &vhost.url(), "--backup"]).arg(&small);
-    let cut_short = Said::from(limited.output().unwrap());
+    let cut_short = Finished::from(limited.output().unwrap());
     assert!(
         cut_short.code == Some(1) && cut_short.err.contains("cannot write the backup"),
         "{}",
@@ -72,10 +72,10 @@ fn a_purge_that_cannot_write_removes_nothing() {
 fn an_import_takes_files_as_people_save_them_or_nothing() {
     let (vhost, dir) = (with_dlq(json!({})), tempfile::tempdir().unwrap());
     let import = |content: &[u8]| {
-        let path = dir.path().join("letters.jsonl");
+        let path = dir.path().join("dead.jsonl");
         std::fs::write(&path, content).unwrap();
         let mut piped = command(&vhost, "import", &["-", "--all", "--yes"]);
-        Said::from(piped.stdin(std::fs::File::open(path).unwrap()).output().unwrap())
+        Finished::from(piped.stdin(std::fs::File::open(path).unwrap()).output().unwrap())
     };
     let bad = import(("{\"body\": \"fine\"}\n".repeat(600) + "\n{\"body\": 7}\n").as_bytes());
     assert!(bad.code == Some(1) && bad.err.contains("line 602: body: "), "{}", bad.err);

@@ -6,7 +6,7 @@ mod files;
 mod safety;
 mod scale;
 
-use std::process::{Command, Output};
+use std::process::Command;
 
 use serde_json::Value as Json;
 
@@ -52,38 +52,13 @@ fn command(vhost: &Vhost, verb: &str, args: &[&str]) -> Command {
     command
 }
 
-struct Said {
-    code: Option<i32>,
-    out: String,
-    err: String,
-}
-
-impl From<Output> for Said {
-    fn from(output: Output) -> Self {
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
-    }
-}
-
-impl Said {
-    fn lines(&self) -> Vec<Json> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-
-    fn ids(&self) -> Vec<String> {
-        self.lines().iter().map(|line| line["id"].as_str().unwrap().to_owned()).collect()
-    }
-}
-
-fn try_dlq(vhost: &Vhost, verb: &str, args: &[&str]) -> Said {
+fn try_dlq(vhost: &Vhost, verb: &str, args: &[&str]) -> Finished {
     command(vhost, verb, args).output().unwrap().into()
 }
 
 #[track_caller]
-fn dlq(vhost: &Vhost, verb: &str, args: &[&str]) -> Said {
-    let said = try_dlq(vhost, verb, args);
-    assert_eq!(said.code, Some(0), "{}", said.err);
-    said
+fn dlq(vhost: &Vhost, verb: &str, args: &[&str]) -> Finished {
+    try_dlq(vhost, verb, args).succeeded()
 }
 
 /// Removes everything, without what the broker notes about each delivery.

@@ -59,7 +59,7 @@ fn a_full_queue_loses_nothing() {
 }
 
 #[test]
-fn priorities_neither_hide_nor_repeat_a_letter() {
+fn priorities_neither_hide_nor_repeat_a_message() {
     let vhost = with_dlq(json!({}));
     vhost.send_to(
         DLQ,
@@ -71,7 +71,7 @@ fn priorities_neither_hide_nor_repeat_a_letter() {
 }
 
 #[test]
-fn other_queues_letters_stay_as_they_are() {
+fn other_queues_dead_letters_stay_as_they_are() {
     let (vhost, dir) = (with_dlq(json!({})), tempfile::tempdir().unwrap());
     let theirs = dead("theirs").with_header("x-retry-queue", Value::text("mail"));
     let stray = message("stray")
@@ -143,14 +143,16 @@ fn a_second_person_is_told_busy_and_an_interrupt_is_tidy() {
     let mut neighbour = backstop();
     neighbour.args(["dlq", "stats", "mail", "--dlq", DLQ, "--broker", &vhost.url()]);
     for second in [command(&vhost, "list", &[]), neighbour].map(spawn) {
-        let said = Said::from(second.wait_with_output().unwrap());
-        assert!(said.code == Some(1) && said.err.contains("is busy") && said.out.is_empty(), "{}", said.err);
+        let finished = Finished::from(second.wait_with_output().unwrap());
+        assert!(
+            finished.code == Some(1) && finished.err.contains("is busy") && finished.out.is_empty(),
+            "{}",
+            finished.err
+        );
     }
 
-    assert!(
-        Command::new("sh").args(["-c", &format!("kill -s INT {}", slow.id())]).status().unwrap().success()
-    );
-    let stopped = Said::from(slow.wait_with_output().unwrap());
+    signal(slow.id(), "INT");
+    let stopped = Finished::from(slow.wait_with_output().unwrap());
     assert!(stopped.code == Some(1) && stopped.err.contains("as it was stopped"), "{}", stopped.err);
     assert_eq!([bodies(&drain(&vhost, DUE)), bodies(&drain(&vhost, DLQ))].concat(), numbers(200));
 }
@@ -165,8 +167,8 @@ fn the_last_batch_of_a_replay_hides_nothing_from_a_neighbour() {
         until("it replays", || vhost.depth(DUE) > 0);
         let mut neighbour = backstop();
         neighbour.args(["dlq", "export", "mail", "--dlq", DLQ, "--broker", &vhost.url()]);
-        let said = Said::from(neighbour.output().unwrap());
-        assert!(said.ids() == ["theirs"] || said.err.contains("is busy"), "{kind}: {}", said.err);
+        let finished = Finished::from(neighbour.output().unwrap());
+        assert!(finished.ids() == ["theirs"] || finished.err.contains("is busy"), "{kind}: {}", finished.err);
         assert!(slow.wait().unwrap().success());
         assert_eq!((bodies(&drain(&vhost, DLQ)), vhost.depth(DUE)), (vec!["theirs".to_owned()], 7));
     }
@@ -178,12 +180,12 @@ fn people_who_start_together_get_the_truth_or_busy() {
     fill(&vhost, 300);
     let mut answered = 0;
     for child in [(); 4].map(|()| spawn(command(&vhost, "export", &[]))) {
-        let said = Said::from(child.wait_with_output().unwrap());
-        if said.code == Some(0) {
-            assert_eq!(said.ids(), numbers(300));
+        let finished = Finished::from(child.wait_with_output().unwrap());
+        if finished.code == Some(0) {
+            assert_eq!(finished.ids(), numbers(300));
             answered += 1;
         } else {
-            assert!(said.err.contains("is busy"), "{}", said.err);
+            assert!(finished.err.contains("is busy"), "{}", finished.err);
         }
     }
     assert!(answered > 0);

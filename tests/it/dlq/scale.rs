@@ -10,12 +10,7 @@ use super::*;
 const MAX_KIB: usize = 100 * 1024;
 const MAX_UNACKED: usize = 512;
 
-fn peak_kib(pid: u32) -> Option<usize> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?.parse().ok()
-}
-
-/// Runs a command on a queue of `depth` letters, of which it removes `removed`. Returns its lines.
+/// Runs a command on a queue of `depth` dead letters, of which it removes `removed`. Returns its lines.
 fn measured(vhost: &Vhost, verb: &str, args: &[&str], depth: usize, removed: usize) -> usize {
     let began = Instant::now();
     let mut child = command(vhost, verb, args).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
@@ -23,7 +18,7 @@ fn measured(vhost: &Vhost, verb: &str, args: &[&str], depth: usize, removed: usi
     let reader = std::thread::spawn(move || (lines.next().map(|_| began.elapsed()), 1 + lines.count()));
     let (mut kib, mut fewest) = (0, depth);
     while child.try_wait().unwrap().is_none() {
-        (kib, fewest) = (kib.max(peak_kib(child.id()).unwrap_or(0)), fewest.min(vhost.depth(DLQ)));
+        (kib, fewest) = (kib.max(memory_of(child.id(), "VmHWM").unwrap_or(0)), fewest.min(vhost.depth(DLQ)));
         std::thread::sleep(Duration::from_millis(20));
     }
     assert!(child.wait().unwrap().success());
@@ -38,13 +33,13 @@ fn measured(vhost: &Vhost, verb: &str, args: &[&str], depth: usize, removed: usi
 fn a_long_queue_is_read_within_bounds() {
     let count = std::env::var("BACKSTOP_TEST_LETTERS").map_or(2500, |count| count.parse().unwrap());
     let vhost = with_dlq(json!({}));
-    let letter = |number: usize| {
+    let numbered = |number: usize| {
         let reason = if number.is_multiple_of(100) { "timeout" } else { "http-500" };
-        let letter = dead(&number.to_string()).with_header("x-retry-reason", Value::text(reason));
-        RawMessage { body: vec![b'x'; 1024].into(), ..letter }
+        let raw = dead(&number.to_string()).with_header("x-retry-reason", Value::text(reason));
+        RawMessage { body: vec![b'x'; 1024].into(), ..raw }
     };
     for start in (0..count).step_by(5000) {
-        vhost.send_to(DLQ, (start..count.min(start + 5000)).map(letter));
+        vhost.send_to(DLQ, (start..count.min(start + 5000)).map(numbered));
     }
     assert_eq!(measured(&vhost, "list", &[], count, 0), 51);
     assert_eq!(measured(&vhost, "stats", &[], count, 0), 5);

@@ -1,15 +1,15 @@
 //! What the app's process does with messages: in calls, in batches, on leases, and by pulling.
 
 use std::fs::File;
-use std::io::{self, BufReader, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
 use super::ledger::Kind;
-use crate::support::{Request, read_request};
+use crate::support::{Reply, Request};
 
 /// Seconds. A flaky message's first lease is left to run out.
 const LEASE: u8 = 2;
@@ -17,7 +17,7 @@ const LEASE: u8 = 2;
 pub struct Handler {
     pub record: File,
     /// While this exists, each piece of work takes a second.
-    pub slow_mark: PathBuf,
+    pub slow_file: PathBuf,
     pub control: ureq::Agent,
 }
 
@@ -62,48 +62,33 @@ impl Work {
 }
 
 impl Handler {
-    pub fn serve(&self, socket: TcpStream) -> io::Result<()> {
-        socket.set_nodelay(true)?;
-        let mut reader = BufReader::new(&socket);
-        let answer = |status: u16, headers: &str, body: &str| {
-            let head =
-                format!("HTTP/1.1 {status} Scripted\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
-            (&socket).write_all((head + body).as_bytes())
-        };
-        loop {
-            let call = read_request(&mut reader)?;
-            let queue = call.header("backstop-queue").unwrap();
-            if queue.starts_with("batch-") {
-                let (status, body) = self.batch(&call);
-                answer(status, "", &body)?;
-                continue;
-            }
-            let work = [Work::new(
-                call.id(),
-                call.retry_count(),
-                &call.body,
-                call.header("backstop-receipt").unwrap(),
-            )];
-            if queue.starts_with("lease-") {
-                answer(202, &format!("Connection: close\r\nBackstop-Lease: {LEASE}\r\n"), "")?;
-                // Each replica calls the path of its own control port.
-                self.finish_leases(&call.path[1..], &work);
-                return Ok(());
-            }
-            self.perform(&work);
-            answer(work[0].status, "", "")?;
+    pub fn answer(self: &Arc<Self>, call: &Request) -> Reply {
+        let queue = call.header("backstop-queue").unwrap();
+        if queue.starts_with("batch-") {
+            return self.batch(call);
         }
+        let receipt = call.header("backstop-receipt").unwrap();
+        let work = [Work::new(call.id(), call.retry_count(), &call.body, receipt)];
+        if queue.starts_with("lease-") {
+            // Each replica calls the path of its own control port.
+            let (handler, port) = (self.clone(), call.path[1..].to_owned());
+            std::thread::spawn(move || handler.finish_leases(&port, &work));
+            return Reply::Full(202, format!("Backstop-Lease: {LEASE}\r\n"), Vec::new());
+        }
+        self.perform(&work);
+        Reply::Status(work[0].status)
     }
 
     /// A hopeless or rejected message fails its whole batch, and a flaky one only itself.
-    fn batch(&self, call: &Request) -> (u16, String) {
+    fn batch(&self, call: &Request) -> Reply {
         let mut batch = Work::from_json(&serde_json::from_slice(&call.body).unwrap());
         let whole = batch.iter().map(|work| work.status).find(|status| [422, 500].contains(status));
         batch.iter_mut().for_each(|work| work.status = whole.unwrap_or(work.status));
         self.perform(&batch);
         let results =
             batch.iter().enumerate().map(|(index, work)| json!({"index": index, "action": work.verb()}));
-        (whole.unwrap_or(200), json!({"results": results.collect::<Vec<_>>()}).to_string())
+        let body = json!({"results": results.collect::<Vec<_>>()}).to_string();
+        Reply::Full(whole.unwrap_or(200), String::new(), body.into())
     }
 
     pub fn pull(&self, port: &str, queue: &str) -> ! {
@@ -111,12 +96,13 @@ impl Handler {
             let url = format!("http://127.0.0.1:{port}/v1/queues/{queue}/receive");
             let answer =
                 self.control.post(url).send(json!({"max": 8, "wait": 1, "lease": LEASE}).to_string());
-            match answer.and_then(|mut answer| answer.body_mut().read_to_vec()) {
-                Ok(body) => {
+            let answer = answer.ok().filter(|answer| answer.status().is_success());
+            match answer.and_then(|mut answer| answer.body_mut().read_to_vec().ok()) {
+                Some(body) => {
                     let answer: Json = serde_json::from_slice(&body).unwrap();
                     self.finish_leases(port, &Work::from_json(&answer["messages"]));
                 }
-                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+                None => std::thread::sleep(Duration::from_millis(100)),
             }
         }
     }
@@ -131,7 +117,7 @@ impl Handler {
     }
 
     fn perform(&self, all: &[Work]) {
-        if self.slow_mark.exists() {
+        if self.slow_file.exists() {
             std::thread::sleep(Duration::from_secs(1));
         }
         let lines = all.iter().map(|work| format!("{} {} {}\n", work.id, work.retry_count, work.status));

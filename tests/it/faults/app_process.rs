@@ -7,12 +7,13 @@ use std::io::{self, BufRead, BufReader};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use tempfile::TempDir;
 
 use super::app_logic::Handler;
 use super::ledger::Ledger;
-use crate::support::{Address, bind, until};
+use crate::support::{Address, App, http_client, until};
 
 const PORT: &str = "FAULT_APP_PORT";
 const DIR: &str = "FAULT_APP_DIR";
@@ -67,8 +68,8 @@ impl AppProcess {
 
     /// While slow, each call takes a second.
     pub fn set_slow(&self, slow: bool) {
-        let mark = self.dir.path().join("slow");
-        if slow { std::fs::write(mark, "") } else { std::fs::remove_file(mark) }.unwrap();
+        let file = self.dir.path().join("slow");
+        if slow { std::fs::write(file, "") } else { std::fs::remove_file(file) }.unwrap();
     }
 
     pub fn copy_new_calls_to(&mut self, ledger: &mut Ledger) {
@@ -90,19 +91,14 @@ impl Drop for AppProcess {
 /// In the app's process, this never returns.
 pub fn serve_if_asked() {
     let (Ok(port), Some(dir)) = (std::env::var(PORT), std::env::var_os(DIR)) else { return };
-    let listener = bind(port.parse().unwrap());
     let record = File::options().append(true).open(Path::new(&dir).join("calls")).unwrap();
-    let control = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let handler = &Handler { record, slow_mark: Path::new(&dir).join("slow"), control };
-    let pulls = std::env::var(PULLS).unwrap();
-    std::thread::scope(|scope| {
-        // The pipe closes when the test is gone, however it went.
-        scope.spawn(|| std::process::exit(io::stdin().lines().count() as i32));
-        for (port, queue) in pulls.split_whitespace().filter_map(|pull| pull.split_once('/')) {
-            scope.spawn(move || handler.pull(port, queue));
-        }
-        for socket in listener.incoming().flatten() {
-            scope.spawn(|| handler.serve(socket));
-        }
-    });
+    let handler =
+        Arc::new(Handler { record, slow_file: Path::new(&dir).join("slow"), control: http_client() });
+    for pull in std::env::var(PULLS).unwrap().split_whitespace().map(str::to_owned) {
+        let handler = handler.clone();
+        std::thread::spawn(move || pull.split_once('/').map(|(port, queue)| handler.pull(port, queue)));
+    }
+    let _app = App::unrecorded(port.parse().unwrap(), move |call| handler.answer(call));
+    // The pipe closes when the test is gone, however it went.
+    std::process::exit(io::stdin().lines().count() as i32);
 }

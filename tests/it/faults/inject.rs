@@ -1,4 +1,4 @@
-//! Each fault: struck under load, held until it has bitten, then healed.
+//! Each fault: injected under load, held until its symptom shows, then healed.
 
 use std::time::{Duration, Instant};
 
@@ -52,7 +52,7 @@ impl Fault {
 }
 
 impl Rig {
-    pub fn suffer(&mut self, fault: Fault) {
+    pub fn inject(&mut self, fault: Fault) {
         self.await_progress();
         let needs_retry_queues =
             matches!(fault, DeleteWaitingQueue | DeleteDueQueue | DeleteBinding | LoseLeader);
@@ -94,7 +94,7 @@ impl Rig {
                 self.expecting_refusals(|rig| drop(rig.vhost.manage("PUT", "policies", "full", policy)));
                 self.vhost.manage("DELETE", "policies", "full", json!(null));
                 // A queue that has refused goes on refusing until it has shrunk.
-                self.settle(0);
+                self.reconcile(0);
             }
             RevokePermission => {
                 let rights = |pattern| json!({"configure": pattern, "write": pattern, "read": pattern});
@@ -141,21 +141,21 @@ impl Rig {
     }
 
     #[track_caller]
-    fn expecting(&mut self, what: &str, count: impl Fn(&Sidecar) -> usize, strike: impl FnOnce(&mut Self)) {
+    fn expecting(&mut self, what: &str, count: impl Fn(&Sidecar) -> usize, inject: impl FnOnce(&mut Self)) {
         let total = |rig: &Self| rig.sidecars().map(&count).sum::<usize>();
         let before = total(self);
-        strike(self);
+        inject(self);
         until(what, || total(self) > before);
     }
 
     #[track_caller]
-    fn expecting_logs(&mut self, message: &str, strike: impl FnOnce(&mut Self)) {
-        self.expecting(message, |sidecar| sidecar.count_logs(message), strike);
+    fn expecting_logs(&mut self, message: &str, inject: impl FnOnce(&mut Self)) {
+        self.expecting(message, |sidecar| sidecar.count_logs(message), inject);
     }
 
     #[track_caller]
-    fn expecting_refusals(&mut self, strike: impl FnOnce(&mut Self)) {
-        self.expecting_logs("copy failed", strike);
+    fn expecting_refusals(&mut self, inject: impl FnOnce(&mut Self)) {
+        self.expecting_logs("copy failed", inject);
     }
 
     fn silence(&mut self, cut: bool, symptom: &str) {
@@ -174,7 +174,7 @@ impl Rig {
     fn memory_alarm(&mut self, victim: usize) {
         // The alarm stops the producer too, so the replicas need a backlog to work on.
         self.app.kill();
-        let mut client = self.client();
+        let mut client = self.vhost.connect();
         until("there is a backlog", || {
             self.queues.iter().map(|queue| client.count(queue).unwrap().0).sum::<u32>() >= 400
         });
@@ -194,7 +194,7 @@ impl Rig {
             mix.queues.retain(|queue| *queue != name);
         });
         // The second time is for what was handed back during the first.
-        (0..2).for_each(|_| self.settle_all());
+        (0..2).for_each(|_| self.reconcile_all());
         until("the queue is deleted", || {
             self.vhost
                 .node
@@ -217,20 +217,20 @@ impl Rig {
             })
         };
         if target.ends_with("due") {
-            // No copy shows this one. Retries simply stop coming back until it is mended.
+            // No copy shows this one. Retries simply stop coming back until it is bound again.
             delete(self);
             let retried = self.total("retried");
             until("more retries wait", || self.total("retried") > retried + 20);
-            self.settle_all();
+            self.reconcile_all();
         } else {
             self.expecting_refusals(delete);
         }
     }
 
-    fn settle_all(&mut self) {
+    fn reconcile_all(&mut self) {
         let issued = self.load.change_mix(|_| ());
-        if !self.settle(issued) {
-            let (report, mut client) = (self.load.ledger().report(), self.client());
+        if !self.reconcile(issued) {
+            let (report, mut client) = (self.load.ledger().report(), self.vhost.connect());
             let depth =
                 |name: String| Some((client.count(&name).ok()?.0, name)).filter(|(depth, _)| *depth > 0);
             let waiting: Vec<_> = self.vhost.queues().into_iter().filter_map(depth).collect();
@@ -241,7 +241,7 @@ impl Rig {
     /// RabbitMQ does not recover a quorum queue that was declared in the instant before a crash.
     /// No client can help that, so the crash waits until every queue is on record.
     fn kill_node(&self, index: usize) {
-        let mut client = self.client();
+        let mut client = self.vhost.connect();
         for queue in &self.queues {
             let waiting =
                 DELAYS.iter().filter(|_| !is_ordered(queue)).map(|delay| format!("{queue}.retry.{delay}"));

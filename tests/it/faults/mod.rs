@@ -46,12 +46,12 @@ fn run(nodes: usize, kinds: &[Fault]) {
     for (number, fault) in (1..=count).zip(faults) {
         let began = std::time::Instant::now();
         rig.load.raise_to(messages * number / count);
-        rig.suffer(fault);
+        rig.inject(fault);
         rig.await_health();
         memory.push(rig.survivor().memory("VmRSS"));
         println!("{number}/{count} {fault:?}, {:.1?}", began.elapsed());
     }
-    let report = rig.close_the_books();
+    let report = rig.finish();
     let (early, last) = (memory[count / 4], memory[count - 1]);
     println!(
         "RabbitMQ {}, {nodes} node(s), seed {seed}, {count} faults: {report}; memory {early} KiB, then {last} KiB",

@@ -130,7 +130,7 @@ impl Rig {
 
     pub fn await_health(&self) {
         for sidecar in self.sidecars() {
-            until("the replica is well", || {
+            until("the replica is healthy", || {
                 let status = sidecar.whole_status();
                 status["ready"] == true
                     && status["queues"].as_array().unwrap().iter().all(|queue| queue["problem"].is_null())
@@ -140,22 +140,16 @@ impl Rig {
         self.await_progress();
     }
 
-    pub fn client(&self) -> Client {
-        eventually("the broker answers", || {
-            Client::connect(self.vhost.node.amqp_port(), &self.vhost.name).ok()
-        })
-    }
-
     /// Reads the app's record and empties the DLQs until every message below `limit` has ended.
     /// Returns false if some never do.
-    pub fn settle(&mut self, limit: usize) -> bool {
-        let mut client = self.client();
+    pub fn reconcile(&mut self, limit: usize) -> bool {
+        let mut client = self.vhost.connect();
         let (mut open, mut since) = (usize::MAX, Instant::now());
         while open > 0 && since.elapsed() < SILENCE {
             for queue in &self.queues {
                 // The broker may close the whole connection over a queue that was just deleted.
                 if self.empty_dlq(&mut client, queue).is_err() {
-                    client = self.client();
+                    client = self.vhost.connect();
                 }
             }
             let mut ledger = self.load.ledger();
@@ -176,13 +170,13 @@ impl Rig {
         Ok(())
     }
 
-    pub fn close_the_books(&mut self) -> Report {
+    pub fn finish(&mut self) -> Report {
         let issued = self.load.change_mix(|mix| mix.queues.clear());
-        if !self.settle(issued) {
+        if !self.reconcile(issued) {
             return self.load.ledger().report();
         }
         // Duplicates may still be on their way, and could yet break a rule.
-        let mut client = self.client();
+        let mut client = self.vhost.connect();
         let working: Vec<_> = self
             .vhost
             .queues()
@@ -193,7 +187,7 @@ impl Rig {
             self.total("unacked") == 0 && working.iter().all(|name| client.count(name).unwrap().0 == 0)
         });
         self.replicas.iter_mut().for_each(|(_, sidecar)| sidecar.stop());
-        self.settle(0);
+        self.reconcile(0);
         self.load.ledger().report()
     }
 }

@@ -79,7 +79,7 @@ fn a_result_can_dead_letter_and_a_missing_one_is_retried() {
 }
 
 #[test]
-fn a_status_for_the_whole_batch_dead_letters_only_what_was_tried_alone() {
+fn a_status_for_the_whole_batch_dead_letters_only_what_was_tried_singly() {
     // Rejected at once; out of retries at once; and retried first.
     for (status, max_retries, culprit_calls) in [(422, 5, 2), (500, 0, 2), (500, 2, 3)] {
         let app = App::running(move |request| {
@@ -154,7 +154,7 @@ fn a_drain_hands_back_a_batch_that_has_not_filled() {
 }
 
 #[test]
-fn a_batch_whose_lease_runs_out_dead_letters_only_what_was_tried_alone() {
+fn a_batch_whose_lease_runs_out_dead_letters_only_what_was_tried_singly() {
     let app = App::running(|request| match ids(request).contains(&"6".into()) {
         true => Reply::Full(202, "Backstop-Lease: 0.1\r\n".into(), Vec::new()),
         false => Reply::Status(204),

@@ -36,7 +36,7 @@ fn two_replicas_each_get_every_message_and_leave_no_queue_behind() {
         replica.stop();
         assert_eq!(ids(&app.requests()), ["a", "b", "c"]);
     }
-    until("only the pause mark is left", || vhost.queues() == ["orders.is-paused"]);
+    until("only the pause queue is left", || vhost.queues() == ["orders.is-paused"]);
 }
 
 #[test]

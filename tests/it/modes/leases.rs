@@ -1,4 +1,4 @@
-//! Work that outlasts its request: a 202, and then a word by receipt.
+//! Work that outlasts its request: a 202, and then the app's decision by receipt.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -25,11 +25,11 @@ fn a_leased_message_stays_unacked_until_the_app_says_how_it_ends() {
     assert_eq!([&status["unacked"], &status["acked"], &status["inFlight"]], [4, 0, 0]);
     assert_eq!(sidecar.metric(r#"backstop_leased{queue="orders"}"#), Some(4.0));
 
-    let say = |id, verb, body| sidecar.lease(receipt(&app.requests_for(id)[0]), verb, body).0;
-    assert_eq!(say("done", "ack", Json::Null), 204);
-    assert_eq!(say("bad", "dead-letter", json!({"reason": "no-such-sku", "detail": "sku 7"})), 204);
-    assert_eq!(say("later", "retry", Json::Null), 204);
-    assert_eq!(say("soon", "retry", json!({"delay": 0.1, "reason": "busy"})), 204);
+    let decide = |id, verb, body| sidecar.lease(receipt(&app.requests_for(id)[0]), verb, body).0;
+    assert_eq!(decide("done", "ack", Json::Null), 204);
+    assert_eq!(decide("bad", "dead-letter", json!({"reason": "no-such-sku", "detail": "sku 7"})), 204);
+    assert_eq!(decide("later", "retry", Json::Null), 204);
+    assert_eq!(decide("soon", "retry", json!({"delay": 0.1, "reason": "busy"})), 204);
 
     let dead = vhost.take(DLQ);
     let stamps =
@@ -40,9 +40,13 @@ fn a_leased_message_stays_unacked_until_the_app_says_how_it_ends() {
     assert_eq!((again.id(), again.retry_count(), again.header("x-retry-reason")), ("soon", 1, Some("busy")));
     sidecar.await_status("acked", 1);
 
-    // Each attempt has a receipt of its own, good for one word.
+    // Each attempt has a receipt of its own, good for one decision.
     for verb in ["ack", "retry", "dead-letter", "extend"] {
-        assert_eq!([say("done", verb, Json::Null), say("soon", verb, Json::Null)], [409, 409], "{verb}");
+        assert_eq!(
+            [decide("done", verb, Json::Null), decide("soon", verb, Json::Null)],
+            [409, 409],
+            "{verb}"
+        );
     }
     for never_given in ["x", "0-0", "0-9", &receipt(&again)[1..].replace('4', "5")] {
         assert_eq!(sidecar.lease(never_given, "ack", Json::Null).0, 409, "{never_given}");
@@ -102,7 +106,7 @@ fn a_lease_can_be_moved_but_not_past_the_consumer_timeout() {
 }
 
 #[test]
-fn a_word_that_overtakes_its_202_is_heeded() {
+fn a_decision_that_arrives_before_its_202_is_honoured() {
     let (vhost, address) = (Vhost::with("classic"), Arc::new(OnceLock::<String>::new()));
     let control = address.clone();
     let app = App::running(move |request| {
@@ -162,7 +166,7 @@ fn a_receipt_is_stale_once_the_broker_has_taken_its_message_back() {
 }
 
 #[test]
-fn in_an_ordered_queue_a_lease_holds_up_its_key() {
+fn in_an_ordered_queue_a_lease_blocks_its_key() {
     let (vhost, app) = (Vhost::with("quorum"), leasing("600"));
     let sidecar = Setup::new(&vhost, &app, json!({"ordered": {"key": {"header": "key"}}})).ready();
     vhost.send(["first", "second"].map(message));

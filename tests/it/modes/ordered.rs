@@ -91,7 +91,7 @@ fn different_keys_run_side_by_side() {
 }
 
 #[test]
-fn a_hopeless_message_holds_only_its_key_and_only_to_its_bound() {
+fn a_hopeless_message_blocks_only_its_key_and_only_to_its_bound() {
     let vhost = Vhost::with("quorum");
     vhost.send(["a-1", "a-2", "b-1"].map(keyed));
     let app = refusing(&["a-1"]);
@@ -124,7 +124,7 @@ fn with_no_key_all_wait_and_one_is_held() {
 }
 
 #[test]
-fn status_shows_what_holds_things_up_and_skip_parks_it() {
+fn status_shows_what_blocks_a_key_and_skip_dead_letters_it() {
     let vhost = Vhost::with("quorum");
     let app = refusing(&["a-1", "b-1"]);
     let setup = Setup::new(&vhost, &app, by_key(json!({"maxRetries": 1, "delays": ["20m"]})));
@@ -191,7 +191,7 @@ fn thirty_restarts_over_a_stuck_message_delete_nothing() {
 }
 
 #[test]
-fn what_was_held_through_ten_restarts_is_parked_in_order() {
+fn what_was_held_through_ten_restarts_is_dead_lettered_in_order() {
     let vhost = Vhost::with("quorum");
     let sent: Vec<_> = (1..=12).map(|number| format!("a-{number}")).collect();
     vhost.send(sent.iter().map(|id| keyed(id)));
@@ -220,10 +220,10 @@ fn a_message_whose_key_cannot_be_read_overtakes_nothing() {
 fn thirty_outages_of_the_app_over_a_stuck_message_cost_it_nothing() {
     let vhost = Vhost::with("quorum");
     vhost.send(["a-1", "a-2"].map(keyed));
-    let mended = Gate::default();
-    let is_mended = mended.clone();
+    let fixed = Gate::default();
+    let is_fixed = fixed.clone();
     let app = App::running(move |_| {
-        Reply::Full(if is_mended.is_open() { 200 } else { 500 }, "Connection: close\r\n".into(), Vec::new())
+        Reply::Full(if is_fixed.is_open() { 200 } else { 500 }, "Connection: close\r\n".into(), Vec::new())
     });
     let policy = json!({"ordered": {"key": {"header": "account"}}, "timeout": "1s", "brakeAfter": 0, "retry": {"maxRetries": 1000, "delays": ["50ms"]}});
     let sidecar = Setup::new(&vhost, &app, policy).start();
@@ -234,7 +234,7 @@ fn thirty_outages_of_the_app_over_a_stuck_message_cost_it_nothing() {
         assert_eq!((vhost.depth(Q), vhost.consumers(Q)), (0, 1));
         app.start();
     }
-    mended.open();
+    fixed.open();
     sidecar.await_status("acked", 2);
     assert_eq!((app.requests_for("a-2").len(), vhost.depth(DLQ)), (1, 0));
 }

@@ -19,7 +19,7 @@ fn receive(sidecar: &Sidecar, request: Json) -> Vec<Json> {
     serde_json::from_value(answer["messages"].take()).unwrap()
 }
 
-fn say(sidecar: &Sidecar, message: &Json, verb: &str) -> u16 {
+fn decide(sidecar: &Sidecar, message: &Json, verb: &str) -> u16 {
     sidecar.lease(message["receipt"].as_str().unwrap(), verb, Json::Null).0
 }
 
@@ -52,7 +52,7 @@ fn a_long_poll_gets_the_message_that_comes_while_it_waits() {
         "receipt": form["receipt"], "leaseExpiresAt": null,
     });
     assert_eq!(form, expected);
-    assert_eq!(say(&sidecar, &form, "ack"), 204);
+    assert_eq!(decide(&sidecar, &form, "ack"), 204);
     assert_eq!(sidecar.await_status("acked", 1)["unacked"], 0);
 }
 
@@ -74,7 +74,7 @@ fn pulls_take_up_to_max_and_all_together_up_to_concurrency() {
 
     let mut acked = 0;
     while acked < 50 {
-        acked += held.iter().filter(|message| say(&sidecar, message, "ack") == 204).count();
+        acked += held.iter().filter(|message| decide(&sidecar, message, "ack") == 204).count();
         held = receive(&sidecar, json!({"max": 1000, "wait": 0}));
         assert!(held.len() <= 7 && held.iter().all(|message| message["retryCount"] == 0));
     }
@@ -96,10 +96,10 @@ fn with_nobody_pulling_the_queue_stays_with_the_broker_for_other_replicas() {
     while acked < 19 {
         acked += receive(&second, json!({"max": 4}))
             .iter()
-            .filter(|message| say(&second, message, "ack") == 204)
+            .filter(|message| decide(&second, message, "ack") == 204)
             .count();
     }
-    assert_eq!([say(&second, &slow, "ack"), say(&first, &slow, "ack")], [409, 204]);
+    assert_eq!([decide(&second, &slow, "ack"), decide(&first, &slow, "ack")], [409, 204]);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_pulled_lease_that_runs_out_ends_in_the_dlq_at_the_bound() {
         [dead.stamp("x-retry-reason"), dead.stamp("x-dead-reason")],
         ["lease-expired", "retries-exhausted"]
     );
-    assert_eq!(attempts.each_ref().map(|message| say(&sidecar, message, "ack")), [409; 3]);
+    assert_eq!(attempts.each_ref().map(|message| decide(&sidecar, message, "ack")), [409; 3]);
 }
 
 #[test]
@@ -149,19 +149,19 @@ fn a_pull_that_cannot_be_served_is_told_why() {
     let (vhost, app) = (Vhost::with("classic"), App::answering(200));
     let queues = json!({Q: {}, "jobs": {"pull": true}});
     let sidecar = Setup::between(json!(vhost.url()), &app.url(), queues).start();
-    let refusal = |queue: &str, request: Json, words: &str| {
+    let refusal = |queue: &str, request: Json, fragment: &str| {
         let (status, problem) = sidecar.post(&format!("/v1/queues/{queue}/receive"), request);
-        assert!(problem["detail"].as_str().unwrap().contains(words), "{problem}");
+        assert!(problem["detail"].as_str().unwrap().contains(fragment), "{problem}");
         status
     };
     sidecar.await_problem("queue jobs does not exist");
     assert_eq!(refusal("jobs", json!({"wait": 0}), "queue jobs does not exist"), 503);
     assert_eq!(refusal("other", Json::Null, "no queue other"), 404);
     assert_eq!(refusal(Q, Json::Null, "set `pull: true`"), 409);
-    for (request, words) in
+    for (request, fragment) in
         [(json!({"max": 0}), "max"), (json!({"wait": -1}), "wait"), (json!({"maxx": 1}), "maxx")]
     {
-        assert_eq!(refusal("jobs", request, words), 400);
+        assert_eq!(refusal("jobs", request, fragment), 400);
     }
 
     vhost.declare("jobs", json!({}));

@@ -29,7 +29,7 @@ fn bad_forms() -> Vec<(Json, u16, &'static str)> {
         (json!({"routingKey": "k".repeat(256)}), 400, "routingKey: it has 256 bytes"),
         (json!({"body": {"card number": 1}}), 400, "body: invalid type"),
     ]
-    .map(|(changes, status, words)| (form(changes), status, words))
+    .map(|(changes, status, fragment)| (form(changes), status, fragment))
     .into()
 }
 
@@ -47,9 +47,9 @@ fn each_bad_publish_gets_its_answer_and_fails_no_other_publish_or_copy() {
         .ready();
     let (sidecar, bad) = (&sidecar, bad_forms());
     std::thread::scope(|scope| {
-        for (number, (form, status, words)) in bad.iter().enumerate() {
+        for (number, (form, status, fragment)) in bad.iter().enumerate() {
             scope.spawn(move || {
-                (0..ROUNDS).for_each(|_| sidecar.publish(form.clone()).assert_refused(*status, words))
+                (0..ROUNDS).for_each(|_| sidecar.publish(form.clone()).assert_refused(*status, fragment))
             });
             // Each of these fails in the app, and so is copied.
             scope.spawn(move || {
@@ -65,7 +65,7 @@ fn each_bad_publish_gets_its_answer_and_fails_no_other_publish_or_copy() {
         .map(|name| outcome(sidecar, name) as usize / ROUNDS);
     assert_eq!(counts, [13, 7, 3, 1, 2, 0]);
     let logged =
-        ["not confirmed", "no broker connection", "card number"].map(|words| sidecar.count_logs(words));
+        ["not confirmed", "no broker connection", "card number"].map(|fragment| sidecar.count_logs(fragment));
     assert_eq!(logged, [0; 3]);
 }
 
@@ -92,7 +92,7 @@ fn a_bad_raw_request_is_told_why() {
     let vhost = shop(Vhost::empty());
     let sidecar = only_publishing(json!(vhost.url())).ready();
     let good = "exchange=shop&routingKey=paid";
-    for (query, headers, words) in [
+    for (query, headers, fragment) in [
         ("routingKey=paid", [].as_slice(), "routingKey but no exchange"),
         ("exchange=shop&routing_key=paid", &[], "unknown field `routing_key`"),
         ("", &[], "without ?exchange="),
@@ -103,7 +103,7 @@ fn a_bad_raw_request_is_told_why() {
         (good, &[("backstop-type", "a"), ("backstop-type", "b")], "given twice"),
         (good, &[("backstop-type", "%ff")], "must be UTF-8"),
     ] {
-        sidecar.publish_raw(query, headers, "text").assert_refused(400, words);
+        sidecar.publish_raw(query, headers, "text").assert_refused(400, fragment);
     }
     sidecar.publish(form(json!({"headers": {"big": "x".repeat(600_000)}}))).assert_refused(413, "headers");
     assert_eq!(vhost.depth(OUT), 0);

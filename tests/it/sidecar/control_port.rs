@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// One message each is accepted, waiting for a retry, and dead.
-fn after_three_fates(vhost: &Vhost) -> Sidecar {
+fn after_three_outcomes(vhost: &Vhost) -> Sidecar {
     let app =
         App::running(|call| Reply::Full(call.id()[..3].parse().unwrap(), String::new(), call.body.clone()));
     let sidecar =
@@ -21,7 +21,7 @@ fn after_three_fates(vhost: &Vhost) -> Sidecar {
 #[test]
 fn the_metrics_have_the_documented_names_and_true_values() {
     let vhost = Vhost::with("classic");
-    let sidecar = after_three_fates(&vhost);
+    let sidecar = after_three_outcomes(&vhost);
     let text = sidecar.probe("/metrics").1;
     let names: Vec<_> =
         text.lines().filter_map(|line| line.strip_prefix("# TYPE backstop_")?.split(' ').next()).collect();
@@ -54,7 +54,7 @@ fn the_metrics_have_the_documented_names_and_true_values() {
 #[test]
 fn log_lines_name_the_message_and_never_show_its_body() {
     let vhost = Vhost::with("classic");
-    let mut sidecar = after_three_fates(&vhost);
+    let mut sidecar = after_three_outcomes(&vhost);
     sidecar.stop();
     for (event, id) in [("accepted", "200"), ("will retry", "500"), ("dead-lettered", "422\x1b[2J\n")] {
         let line = sidecar.logs(event).remove(0);
@@ -83,7 +83,7 @@ fn text_logs_keep_a_hostile_id_on_its_line() {
 #[test]
 fn status_prints_a_table_or_json() {
     let vhost = Vhost::with("classic");
-    let mut sidecar = after_three_fates(&vhost);
+    let mut sidecar = after_three_outcomes(&vhost);
     let table = String::from_utf8(sidecar.command(&["status"]).stdout).unwrap();
     let expected = "QUEUE   STATE      IN FLIGHT  UNACKED  BACKLOG  WAITING  DUE  DEAD  ACKED  RETRIED\n\
                     orders  consuming          0        0        0        1    0     1      1        1\n";

@@ -1,4 +1,4 @@
-//! Stopping well, and stopping badly.
+//! Graceful shutdown, and what a forced one costs.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -117,7 +117,7 @@ fn a_sidecar_with_no_broker_stops_at_once() {
 }
 
 #[test]
-fn a_message_whose_calls_are_always_cut_short_is_parked_as_interrupted() {
+fn a_message_whose_calls_are_always_cut_short_is_dead_lettered_as_interrupted() {
     for kind in ["classic", "quorum"] {
         let vhost = Vhost::with(kind);
         vhost.send([message("m")]);

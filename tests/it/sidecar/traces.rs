@@ -46,7 +46,7 @@ fn with_export_off_the_producers_context_passes_unchanged() {
 }
 
 #[test]
-fn a_silent_collector_holds_up_neither_deliveries_nor_the_exit() {
+fn a_silent_collector_delays_neither_deliveries_nor_the_exit() {
     let (vhost, app) = (Vhost::with("classic"), App::answering(200));
     let collector = App::running(|_| Reply::Silent);
     let setup = exporting(&vhost, &app, &collector)

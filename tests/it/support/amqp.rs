@@ -7,7 +7,7 @@ use backstop::message::{RawMessage, wire};
 use bytes::{Buf, Bytes};
 use lapin::protocol::{AMQPClass, basic, channel, confirm, connection, gen_class, parse_class, queue};
 
-use super::wait::PATIENCE;
+use super::wait::TIMEOUT;
 
 const FRAME_MAX: usize = 131_072;
 
@@ -24,8 +24,8 @@ impl Client {
         use connection::AMQPMethod::{Open, StartOk, TuneOk};
         let socket = TcpStream::connect(("127.0.0.1", port))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         let mut client = Self {
             reader: BufReader::new(socket.try_clone()?),
             writer: BufWriter::new(socket),

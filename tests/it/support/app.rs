@@ -50,7 +50,7 @@ pub enum Reply {
     /// Stops the whole app until [`App::start`].
     Crash,
     /// Answers 500, and fails the health check until [`App::set_healthy`].
-    FallIll,
+    BecomeUnhealthy,
 }
 
 type Script = Box<dyn Fn(&Request) -> Reply + Send + Sync>;
@@ -59,6 +59,7 @@ struct Shared {
     listener: Listener,
     script: Script,
     tls: Option<Arc<ServerConfig>>,
+    records: bool,
     requests: Mutex<Vec<Request>>,
     healthy: AtomicBool,
     health_checks: AtomicUsize,
@@ -92,6 +93,13 @@ impl App {
         Self::new(Address::free_port(), None, Box::new(script))
     }
 
+    /// For more calls than are worth keeping in memory.
+    pub fn unrecorded(port: u16, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let mut app = Self::new(Address::Port(port), None, Box::new(script));
+        Arc::get_mut(&mut app.0).unwrap().records = false;
+        app.started()
+    }
+
     pub fn on_unix_socket(path: &Path) -> Self {
         Self::new(Address::Unix(path.to_owned()), None, Box::new(|_| Reply::Status(200))).started()
     }
@@ -111,6 +119,7 @@ impl App {
             listener: Listener::new(address),
             script,
             tls,
+            records: true,
             requests: Mutex::default(),
             healthy: true.into(),
             health_checks: 0.into(),
@@ -194,14 +203,16 @@ impl Shared {
                 self.health_checks.fetch_add(1, SeqCst);
                 Reply::Status(if self.healthy.load(SeqCst) { 200 } else { 503 })
             } else {
-                self.requests.lock().unwrap().push(request.clone());
+                if self.records {
+                    self.requests.lock().unwrap().push(request.clone());
+                }
                 (self.script)(&request)
             };
             let socket = socket.get_mut();
             let (status, headers, body) = match reply {
                 Reply::Status(status) => (status, String::new(), Vec::new()),
                 Reply::Full(status, headers, body) => (status, headers, body),
-                Reply::FallIll => {
+                Reply::BecomeUnhealthy => {
                     self.healthy.store(false, SeqCst);
                     (500, String::new(), Vec::new())
                 }
@@ -225,7 +236,7 @@ impl Shared {
 }
 
 /// Refuses what common servers refuse: over 8 KiB of headers, or over 100 of them.
-pub fn read_request(socket: &mut impl BufRead) -> io::Result<Request> {
+fn read_request(socket: &mut impl BufRead) -> io::Result<Request> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if socket.read_until(b'\n', &mut head)? == 0 || head.len() > 8192 {

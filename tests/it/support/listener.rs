@@ -41,7 +41,7 @@ impl Address {
 
 /// A process that another test is just starting holds a copy of every socket, even a closed one,
 /// until it has loaded its program.
-pub fn bind(port: u16) -> TcpListener {
+fn bind(port: u16) -> TcpListener {
     super::eventually("the port is free", || TcpListener::bind(("127.0.0.1", port)).ok())
 }
 
@@ -87,7 +87,7 @@ impl Listener {
                 open.lock().unwrap().insert(key, socket.as_fd().try_clone_to_owned().unwrap());
                 thread::spawn(move || {
                     serve(socket);
-                    open.lock().unwrap().remove(&key).into_iter().for_each(sever);
+                    open.lock().unwrap().remove(&key).into_iter().for_each(disconnect);
                 });
             }
         });
@@ -109,7 +109,7 @@ impl Listener {
     }
 
     pub fn cut(&self) {
-        self.open.lock().unwrap().drain().for_each(|(_, socket)| sever(socket));
+        self.open.lock().unwrap().drain().for_each(|(_, socket)| disconnect(socket));
     }
 
     pub fn open_connections(&self) -> usize {
@@ -117,6 +117,6 @@ impl Listener {
     }
 }
 
-fn sever(socket: OwnedFd) {
+fn disconnect(socket: OwnedFd) {
     TcpStream::from(socket).shutdown(Shutdown::Both).ok();
 }

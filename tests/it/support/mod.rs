@@ -2,6 +2,7 @@
 
 mod amqp;
 mod app;
+mod command;
 mod http;
 mod listener;
 mod node;
@@ -12,15 +13,16 @@ mod vhost;
 mod wait;
 
 pub use amqp::Client;
-pub use app::{App, Reply, Request, read_request};
+pub use app::{App, Reply, Request};
 pub use backstop::message::{Properties, RawMessage, Table, Value};
-pub use http::{exchange, http};
-pub use listener::{Address, bind};
+pub use command::{Finished, backstop, memory_of, run_in, signal};
+pub use http::{exchange, http, http_client};
+pub use listener::Address;
 pub use node::{Node, PrivateNode};
 pub use proxy::{Proxy, ProxyMode};
 pub use publish::Published;
 pub use serde_json::json;
-pub use sidecar::{Setup, Sidecar, backstop};
+pub use sidecar::{Setup, Sidecar};
 pub use vhost::{RawMessageExt, Vhost, message};
 pub use wait::{Gate, eventually, until};
 

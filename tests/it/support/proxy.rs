@@ -48,7 +48,7 @@ impl Proxy {
                 !*lost_bytes
             };
             thread::scope(|scope| {
-                scope.spawn(|| pump(&near, &far, &|_| passes()));
+                scope.spawn(|| forward(&near, &far, &|_| passes()));
                 let answer_passes = |bytes: &[u8]| {
                     let is = |wanted| *mode.lock().unwrap() == wanted;
                     if is(ProxyMode::SlowToConsume)
@@ -58,7 +58,7 @@ impl Proxy {
                     }
                     passes() && !is(ProxyMode::OneWay)
                 };
-                pump(&far, &near, &answer_passes).ok();
+                forward(&far, &near, &answer_passes).ok();
             });
         });
         proxy
@@ -89,7 +89,7 @@ impl Drop for Proxy {
     }
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, passes: &impl Fn(&[u8]) -> bool) -> io::Result<()> {
+fn forward(mut from: &TcpStream, mut to: &TcpStream, passes: &impl Fn(&[u8]) -> bool) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         match from.read(&mut buffer).unwrap_or(0) {

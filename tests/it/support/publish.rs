@@ -20,8 +20,11 @@ impl Published {
     }
 
     #[track_caller]
-    pub fn assert_refused(&self, status: u16, words: &str) {
-        assert!(self.status == status && self.body["detail"].as_str().unwrap().contains(words), "{self:?}");
+    pub fn assert_refused(&self, status: u16, fragment: &str) {
+        assert!(
+            self.status == status && self.body["detail"].as_str().unwrap().contains(fragment),
+            "{self:?}"
+        );
         assert_eq!(self.retry_after.is_some(), status == 503);
     }
 }

@@ -9,15 +9,7 @@ use std::thread::JoinHandle;
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
-use super::{App, Q, Vhost, eventually, http, json};
-
-/// The binary, with none of the caller's settings in its environment.
-pub fn backstop() -> Command {
-    let given = std::env::var_os("BACKSTOP_BIN");
-    let mut command = Command::new(given.unwrap_or(env!("CARGO_BIN_EXE_backstop").into()));
-    command.env_clear().stdin(Stdio::null());
-    command
-}
+use super::{App, Q, Vhost, backstop, eventually, http, json, memory_of, signal};
 
 /// Settings and an environment from which sidecars start.
 pub struct Setup {
@@ -119,8 +111,8 @@ impl Sidecar {
         self.lines.lock().unwrap().join("\n")
     }
 
-    pub fn count_logs(&self, words: &str) -> usize {
-        self.lines.lock().unwrap().iter().filter(|line| line.contains(words)).count()
+    pub fn count_logs(&self, fragment: &str) -> usize {
+        self.lines.lock().unwrap().iter().filter(|line| line.contains(fragment)).count()
     }
 
     /// The log lines with this message.
@@ -177,9 +169,10 @@ impl Sidecar {
     }
 
     #[track_caller]
-    pub fn await_problem(&self, words: &str) -> Json {
-        let named = |status: &Json| status["problem"].as_str().is_some_and(|problem| problem.contains(words));
-        eventually(&format!("the problem is `{words}`"), || Some(self.status()).filter(named))
+    pub fn await_problem(&self, fragment: &str) -> Json {
+        let named =
+            |status: &Json| status["problem"].as_str().is_some_and(|problem| problem.contains(fragment));
+        eventually(&format!("the problem is `{fragment}`"), || Some(self.status()).filter(named))
     }
 
     /// The value of one series, written as `/metrics` writes it.
@@ -190,28 +183,12 @@ impl Sidecar {
             .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
-    /// A figure in KiB from the kernel, such as `VmHWM` for the peak of memory.
     pub fn memory(&self, figure: &str) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status
-            .lines()
-            .find(|line| line.starts_with(figure))
-            .unwrap()
-            .split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse()
-            .unwrap()
+        memory_of(self.child.id(), figure).unwrap()
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -s {name} {}", self.child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        signal(self.child.id(), name);
     }
 
     #[track_caller]
@@ -221,7 +198,7 @@ impl Sidecar {
         status.code()
     }
 
-    /// SIGTERM, which must end well.
+    /// SIGTERM, after which it must exit 0.
     #[track_caller]
     pub fn stop(&mut self) {
         self.signal("TERM");
@@ -235,7 +212,7 @@ impl Drop for Sidecar {
         self.child.wait().ok();
         if std::thread::panicking() {
             let lines = self.lines.lock().unwrap();
-            println!("The sidecar's last words:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
+            println!("The sidecar's last log lines:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
         }
     }
 }

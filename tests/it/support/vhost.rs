@@ -59,6 +59,16 @@ impl Vhost {
         self.client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A further client, once the broker takes one.
+    pub fn connect(&self) -> Client {
+        eventually("the broker answers", || Client::connect(self.node.amqp_port(), &self.name).ok())
+    }
+
+    /// Declares what an export of definitions holds.
+    pub fn import(&self, definitions: Json) {
+        self.node.manage("POST", &format!("definitions/{}", self.name), definitions);
+    }
+
     /// Calls the management API on one of this vhost's `queues`, `exchanges`, `policies` and so on.
     #[track_caller]
     pub fn manage(&self, method: &str, kind: &str, name: &str, body: Json) -> Json {
