@@ -2,6 +2,8 @@
 
 mod app;
 mod broker;
+mod conflicts;
+mod constraints;
 mod error;
 mod handling;
 mod listen;
@@ -11,6 +13,7 @@ mod names;
 mod publish;
 mod queue;
 mod scalars;
+mod schema;
 mod settings;
 mod tls;
 mod url;
@@ -29,6 +32,7 @@ pub use mode::{Batch, Broadcast, Mode};
 pub use names::{Names, Target};
 pub use publish::Publish;
 pub use queue::{MAX_PREFETCH, Order, Queue, SuccessWhen};
+pub use schema::schema;
 pub use settings::{Format, QueueType, Settings, TlsFiles};
 pub use url::{Endpoint, HttpUrl};
 
@@ -120,12 +124,6 @@ impl Config {
         ];
         files.into_iter().filter_map(|(key, file)| Some((key, file?))).collect()
     }
-}
-
-/// The JSON Schema of the settings file.
-pub fn schema() -> schemars::Schema {
-    let draft = schemars::generate::SchemaSettings::draft07().with(|draft| draft.inline_subschemas = true);
-    draft.into_generator().into_root_schema_for::<Settings>()
 }
 
 #[cfg(test)]

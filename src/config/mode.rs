@@ -6,8 +6,8 @@ use humantime::format_duration;
 
 use super::matching::selector;
 use super::scalars::Span;
-use super::settings::{BatchSettings, BroadcastSettings, Format, QueueSettings, RuleSettings};
-use super::{Error, Order, names};
+use super::settings::{BatchSettings, BroadcastSettings, QueueSettings};
+use super::{Error, Order, conflicts, names};
 use crate::policy::Serving;
 
 const MAX_ROUTING_KEYS: usize = 100;
@@ -47,66 +47,17 @@ impl Mode {
     }
 
     pub(super) fn check(settings: &mut QueueSettings) -> Result<Self, Error> {
-        let pull = settings.pull == Some(true);
-        let chosen = [
-            ("ordered", settings.ordered.as_ref().is_some_and(|ordered| ordered.0.is_some())),
-            ("batch", settings.batch.is_some()),
-            ("pull", pull),
-            ("broadcast", settings.broadcast.is_some()),
-        ];
-        let mut chosen = chosen.into_iter().filter_map(|(key, set)| set.then_some(key));
-        if let (Some(first), Some(second)) = (chosen.next(), chosen.next()) {
-            return Err(Error::at(second, format!("cannot be set with `{first}`; keep one")));
-        }
+        conflicts::check(settings)?;
         let ordered = settings.ordered.take().and_then(|ordered| ordered.0).map(|by| by.key);
         let mode = match (ordered, &settings.batch, &settings.broadcast) {
             (Some(Some(key)), ..) => Self::Ordered(Order::ByKey(selector(key, "ordered.key")?)),
             (Some(None), ..) => Self::Ordered(Order::Whole),
             (_, Some(batch), _) => Self::Batch(Batch::check(batch)),
             (.., Some(broadcast)) => Self::Broadcast(Broadcast::check(broadcast)?),
-            _ if pull => Self::Pull,
+            _ if settings.pull == Some(true) => Self::Pull,
             _ => Self::Push,
         };
-        mode.refuse_unused(settings).map(|()| mode)
-    }
-
-    /// A setting that would be ignored is a misunderstanding, so it is an error.
-    fn refuse_unused(&self, settings: &QueueSettings) -> Result<(), Error> {
-        let in_rules = |is_set: fn(&RuleSettings) -> bool| settings.rules.iter().flatten().any(is_set);
-        let shape = [
-            ("format", settings.format.is_some_and(|format| format != Format::Json)),
-            ("contentType", settings.content_type.is_some()),
-            ("rules.path", in_rules(|rule| rule.path.is_some())),
-            ("rules.timeout", in_rules(|rule| rule.timeout.is_some())),
-        ];
-        let calling = [
-            ("path", settings.path.is_some()),
-            ("successWhen", settings.success_when.is_some()),
-            (
-                "deadLetter.onStatus",
-                settings.dead_letter.as_ref().is_some_and(|dead| dead.on_status.is_some()),
-            ),
-            ("rules.deadLetter", in_rules(|rule| rule.dead_letter.is_some())),
-        ];
-        let keeping = [
-            ("retry", settings.retry.is_some()),
-            ("deadLetter", settings.dead_letter.is_some()),
-            ("declare", settings.declare.is_some()),
-            ("rules.retry", in_rules(|rule| rule.retry.is_some())),
-            ("rules.deadLetter", in_rules(|rule| rule.dead_letter.is_some())),
-        ];
-        let (unused, why) = match self {
-            Self::Push | Self::Ordered(_) => return Ok(()),
-            Self::Batch(_) => (shape.to_vec(), "`batch`, whose messages share one JSON request"),
-            Self::Pull => ([shape, calling].concat(), "`pull`, where the app asks and gets JSON"),
-            Self::Broadcast(_) => {
-                (keeping.to_vec(), "`broadcast`, which makes its own queue and keeps no failure")
-            }
-        };
-        match unused.into_iter().find(|(_, set)| *set) {
-            Some((key, _)) => Err(Error::at(key, format!("has no effect with {why}; remove it"))),
-            None => Ok(()),
-        }
+        Ok(mode)
     }
 
     pub(super) fn serving(&self) -> Serving {

@@ -8,19 +8,20 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 
+use super::constraints;
 use super::settings::OrderedBy;
 use crate::message::JsonPointer;
 use crate::policy::Delay;
 use crate::seconds::parse_with_unit;
 
 macro_rules! schema {
-    ($schema:tt) => {
+    ($schema:expr) => {
         fn schema_name() -> Cow<'static, str> {
             std::any::type_name::<Self>().into()
         }
 
         fn json_schema(_: &mut SchemaGenerator) -> Schema {
-            json_schema!($schema)
+            $schema
         }
     };
 }
@@ -29,7 +30,7 @@ macro_rules! schema {
 pub struct Ranged<const MIN: u16, const MAX: u16>(pub u16);
 
 impl<const MIN: u16, const MAX: u16> JsonSchema for Ranged<MIN, MAX> {
-    schema!({"type": "integer", "minimum": MIN, "maximum": MAX});
+    schema!(json_schema!({"type": "integer", "minimum": MIN, "maximum": MAX}));
 }
 
 impl<'de, const MIN: u16, const MAX: u16> Deserialize<'de> for Ranged<MIN, MAX> {
@@ -45,7 +46,7 @@ impl<'de, const MIN: u16, const MAX: u16> Deserialize<'de> for Ranged<MIN, MAX> 
 pub struct Multiplier(pub f64);
 
 impl JsonSchema for Multiplier {
-    schema!({"type": "number", "minimum": 1, "maximum": 100});
+    schema!(json_schema!({"type": "number", "minimum": 1, "maximum": 100}));
 }
 
 impl<'de> Deserialize<'de> for Multiplier {
@@ -68,7 +69,7 @@ impl Span {
 }
 
 impl JsonSchema for Span {
-    schema!({"type": "string", "pattern": r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"});
+    schema!(constraints::duration());
 }
 
 impl<'de> Deserialize<'de> for Span {
@@ -91,7 +92,9 @@ impl<'de> Deserialize<'de> for Span {
 pub struct Size(pub usize);
 
 impl JsonSchema for Size {
-    schema!({"type": "string", "pattern": "^([1-9][0-9]{0,4}KiB|([1-9][0-9]?|1[01][0-9]|12[0-8])MiB)$"});
+    schema!(
+        json_schema!({"title": "size", "type": "string", "pattern": "^([1-9][0-9]{0,4}KiB|([1-9][0-9]?|1[01][0-9]|12[0-8])MiB)$"})
+    );
 }
 
 impl<'de> Deserialize<'de> for Size {
@@ -109,7 +112,7 @@ impl<'de> Deserialize<'de> for Size {
 pub struct Pointer(pub JsonPointer);
 
 impl JsonSchema for Pointer {
-    schema!({"type": "string", "pattern": "^(/([^~]|~[01])*)?$"});
+    schema!(json_schema!({"type": "string", "pattern": "^(/([^~]|~[01])*)?$"}));
 }
 
 impl<'de> Deserialize<'de> for Pointer {
@@ -169,12 +172,7 @@ impl<'de> Deserialize<'de> for OrderedSettings {
 pub struct Urls(pub Vec<String>);
 
 impl JsonSchema for Urls {
-    schema!({
-        "type": ["string", "array"],
-        "pattern": "^amqps?://",
-        "items": {"type": "string", "pattern": "^amqps?://"},
-        "minItems": 1,
-    });
+    schema!(constraints::broker_urls());
 }
 
 impl<'de> Deserialize<'de> for Urls {

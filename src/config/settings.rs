@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::constraints;
 use super::scalars::{Multiplier, OrderedSettings, Pointer, Ranged, Size, Span, Urls};
 
 /// Backstop's settings.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(transform = constraints::files)]
 pub struct Settings {
     pub broker: Option<BrokerSettings>,
     pub app: Option<AppSettings>,
@@ -19,6 +21,7 @@ pub struct Settings {
     pub shutdown_timeout: Option<Span>,
     pub publish: Option<PublishSettings>,
     /// The queues to consume, by name.
+    #[schemars(transform = constraints::queue_names)]
     pub queues: Option<BTreeMap<String, Option<QueueSettings>>>,
 }
 
@@ -42,6 +45,7 @@ pub struct BrokerSettings {
 /// PEM files, read again for each new connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "tls")]
 pub struct TlsFiles {
     /// The authorities to trust, in place of the system's.
     pub ca_file: Option<PathBuf>,
@@ -56,10 +60,10 @@ pub struct TlsFiles {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct AppSettings {
     /// An http://, https:// or unix:///path URL. Default: http://127.0.0.1:8080.
-    #[schemars(pattern(r"^(https?://[^@\s]+|unix:///.+)$"))]
+    #[schemars(transform = constraints::app_url)]
     pub url: Option<String>,
     /// A path that answers 2xx while the app can work. Without it, being able to connect decides.
-    #[schemars(pattern(r"^/[!-~]*$"))]
+    #[schemars(transform = constraints::path)]
     pub health_path: Option<String>,
     /// A file that holds a bearer token for the app.
     pub token_file: Option<PathBuf>,
@@ -71,10 +75,10 @@ pub struct AppSettings {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ListenSettings {
     /// The address of /metrics, /livez and /readyz. Default: 127.0.0.1:9871.
-    #[schemars(pattern(r"^(localhost|[0-9.]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}$"))]
+    #[schemars(transform = constraints::address)]
     pub metrics: Option<String>,
     /// The address of the control API. Default: 127.0.0.1:9872.
-    #[schemars(pattern(r"^(localhost|[0-9.]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}$"))]
+    #[schemars(transform = constraints::address)]
     pub control: Option<String>,
     /// A file that holds the control API's bearer token. Required beyond loopback.
     pub control_token_file: Option<PathBuf>,
@@ -85,7 +89,7 @@ pub struct ListenSettings {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PublishSettings {
     /// The exchanges that it may publish to; "" is the default exchange. Default: none.
-    #[schemars(length(max = 100), inner(length(max = 255)))]
+    #[schemars(length(max = 100), inner(length(max = 255), pattern(constraints::NO_CONTROL)))]
     pub exchanges: Option<Vec<String>>,
     /// The largest body of a request. Default: 16MiB.
     pub max_bytes: Option<Size>,
@@ -94,13 +98,14 @@ pub struct PublishSettings {
 /// One source queue and its policy.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "queue")]
 pub struct QueueSettings {
     /// Joined to app.url. Default: /.
-    #[schemars(pattern(r"^/[!-~]*$"))]
+    #[schemars(transform = constraints::path)]
     pub path: Option<String>,
     /// Calls and leases at once. Default: 8, or 2 with batch.
     pub concurrency: Option<Ranged<1, 1000>>,
-    /// Messages held from each lane, at least concurrency. Default: twice what the calls can take.
+    /// Unacked messages, at least concurrency; as many again for retries. Default: twice what the calls take.
     pub prefetch: Option<Ranged<1, 1000>>,
     /// How long the app has to answer; with pull, the default lease. Default: 60s.
     pub timeout: Option<Span>,
@@ -145,10 +150,10 @@ pub struct BatchSettings {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct BroadcastSettings {
     /// The exchange, which must exist.
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(transform = constraints::name)]
     pub exchange: String,
     /// The keys to bind. Default: #.
-    #[schemars(length(min = 1, max = 100), inner(length(max = 255)))]
+    #[schemars(length(min = 1, max = 100), inner(length(max = 255), pattern(constraints::NO_NUL)))]
     pub routing_keys: Option<Vec<String>>,
     /// The most messages that wait for a replica; past it the oldest are dropped. Default: 10000.
     pub max_length: Option<Ranged<1, 65535>>,
@@ -166,9 +171,10 @@ pub enum Format {
 /// One value of a message. Set exactly one of these.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "selector", transform = constraints::one_selector)]
 pub struct SelectorSettings {
     /// The name of a header.
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(transform = constraints::header)]
     pub header: Option<String>,
     /// A place in a JSON body, such as /order/id.
     pub json_pointer: Option<Pointer>,
@@ -188,10 +194,11 @@ pub struct SuccessWhenSettings {
 /// A rule overrides only what it names.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "rule")]
 pub struct RuleSettings {
     #[serde(rename = "match")]
     pub matcher: MatchSettings,
-    #[schemars(pattern(r"^/[!-~]*$"))]
+    #[schemars(transform = constraints::path)]
     pub path: Option<String>,
     pub timeout: Option<Span>,
     pub retry: Option<RetrySettings>,
@@ -201,7 +208,7 @@ pub struct RuleSettings {
 /// All that is named here must hold.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[schemars(extend("minProperties" = 1))]
+#[schemars(transform = constraints::some_condition)]
 pub struct MatchSettings {
     /// A topic pattern for the routing key as first published: * is one word, and # any number.
     #[schemars(length(max = 255))]
@@ -211,12 +218,14 @@ pub struct MatchSettings {
     pub kind: Option<String>,
     /// Headers and their values, compared as text.
     #[schemars(extend("additionalProperties" = {"type": ["string", "number", "boolean"]}))]
+    #[schemars(transform = constraints::header_names)]
     pub headers: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct RuleDeadLetter {
+    #[schemars(title = "statuses")]
     pub on_status: Option<Vec<Ranged<300, 599>>>,
 }
 
@@ -230,6 +239,7 @@ pub struct OrderedBy {
 /// When a failed message is tried again.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "retry", transform = constraints::one_schedule)]
 pub struct RetrySettings {
     /// Retries after the first attempt. Default: 16.
     pub max_retries: Option<Ranged<0, 1000>>,
@@ -260,9 +270,10 @@ pub struct Exponential {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct DeadLetterSettings {
     /// The dead-letter queue, which several queues may share. Default: the queue's name plus .dlq.
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(transform = constraints::dead_letter_queue)]
     pub queue: Option<String>,
     /// Statuses that dead-letter with no retry. Default: 400 and 422.
+    #[schemars(title = "statuses")]
     pub on_status: Option<Vec<Ranged<300, 599>>>,
 }
 
@@ -288,9 +299,9 @@ pub enum QueueType {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Binding {
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(transform = constraints::name)]
     pub exchange: String,
     /// Default: the empty key.
-    #[schemars(length(max = 255))]
+    #[schemars(length(max = 255), pattern(constraints::NO_NUL))]
     pub routing_key: Option<String>,
 }

@@ -26,10 +26,10 @@ def full():
     return render(base=FULL)
 
 
-@pytest.fixture(scope="module", params=["alone", "parent"])
+@pytest.fixture(scope="module", params=["standalone", "parent"])
 def either(request, full, parent_chart):
     """Every optional object, from the chart on its own and from a parent."""
-    if request.param == "alone":
+    if request.param == "standalone":
         return full
     values = yaml.safe_load(FULL.read_text())
     values |= {"workload": {"name": "orders"}, "service": {"enabled": False}}

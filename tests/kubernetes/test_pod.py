@@ -178,12 +178,12 @@ def test_a_parent_chart_gets_the_same_pod(parent_chart, native):
     values = yaml.safe_load((parent_chart / "values.yaml").read_text())["backstop"]
     values["sidecar"]["native"] = native
     parent = render({"backstop": values}, base=None, chart=parent_chart)
-    alone = render(values)
+    standalone = render(values)
 
     assert parent.kinds() == ["ConfigMap", "Deployment"]
-    assert parent.pod == alone.pod
-    assert parent.settings == alone.settings
-    annotations = alone.template["metadata"]["annotations"]
+    assert parent.pod == standalone.pod
+    assert parent.settings == standalone.settings
+    annotations = standalone.template["metadata"]["annotations"]
     assert parent.template["metadata"]["annotations"] == annotations
 
 

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from chart import Refused, render
+from chart import CHART, MINIMAL, Refused, render, run
 
 KEDA = "enabled: true, managementUrl: 'http://rabbitmq:15672', credentials: {name: k}"
 
@@ -26,7 +26,7 @@ def assert_refused(words, *arguments, **options):
         ("keda: null", ["keda"]),
         ("sidecar: {image: ''}", ["sidecar.image"]),
         ("workload: {image: ''}", ["workload.image"]),
-        ("config: {queues: {order.notify: null}}", ["order.notify is null", "{}"]),
+        ("config: {queues: {order.notify: null}}", ["order.notify", "not null", "{}"]),
         ("config: {broker: {url: null}}", ["config.broker.url", "secrets.brokerUrl"]),
         ("secrets: {brokerUrl: {name: s}}", ["config.broker.url", "secrets.brokerUrl"]),
         (
@@ -34,6 +34,10 @@ def assert_refused(words, *arguments, **options):
             ["secrets.appToken", "config.app.tokenFile"],
         ),
         ("secrets: {brokerCert: {name: s}}", ["secrets.brokerCert", "brokerKey"]),
+        (
+            "{secrets: {brokerUsername: {name: s}}, config: {broker: {username: u}}}",
+            ["secrets.brokerUsername", "config.broker.username "],
+        ),
         ("config: {listen: {metrics: '127.0.0.1:9871'}}", ["listen.metrics", "probes"]),
         ("config: {listen: null}", ["config.listen.metrics"]),
         ("config: {listen: {control: '127.0.0.1:0'}}", ["config.listen.control"]),
@@ -104,13 +108,13 @@ def test_the_refusal_names_the_values(values, words):
 def test_a_header_value_that_helm_could_change_needs_quotes(value):
     rules = f"[{{match: {{headers: {{version: {value}}}}}}}]"
     values = f"config: {{queues: {{q: {{rules: {rules}}}}}}}"
-    assert_refused(["q.rules[0].match.headers.version", "quotes"], values)
+    assert_refused(["q/rules/0/match/headers/version", "quotes"], values)
 
 
 @pytest.mark.parametrize("number", [2**53 + 1, -(2**53) - 1])
 def test_a_number_that_helm_would_round_is_refused(number):
     queue = {"successWhen": {"jsonPointer": "/code", "equals": number}}
-    assert_refused(["q.successWhen.equals"], {"config": {"queues": {"q": queue}}})
+    assert_refused(["q/successWhen/equals"], {"config": {"queues": {"q": queue}}})
 
 
 def test_the_defaults_alone_say_what_is_missing():
@@ -130,12 +134,34 @@ def test_a_native_sidecar_needs_1_29():
     ("values", "words"),
     [
         ("config: {queues: {q: {prefetch: 5000}}}", ["prefetch"]),
-        ("config: {queues: {q: {timeout: 1h}}}", ["q.timeout", "consumerTimeout"]),
+        ("config: {queues: {q: {pull: true, path: /q}}}", ["q/path", "`pull`"]),
+        ("secrets: {brokerCa: {name: s}}", ["secrets.brokerCa", "not encrypted"]),
         (f"keda: {{{KEDA}}}", ["workload.name"]),
     ],
 )
 def test_a_parent_chart_is_checked_too(parent_chart, values, words):
     assert_refused(words, f"backstop: {{{values}}}", base=None, chart=parent_chart)
+
+
+def test_a_dependency_under_an_alias_is_checked_too(parent_chart, tmp_path):
+    chart = shutil.copytree(parent_chart, tmp_path / "parent")
+    with (chart / "Chart.yaml").open("a") as description:
+        description.write("    alias: relay\n")
+    for file, old, new in [
+        ("values.yaml", "\nbackstop:", "\nrelay:"),
+        ("templates/deployment.yaml", "Subcharts.backstop", "Subcharts.relay"),
+    ]:
+        (chart / file).write_text((chart / file).read_text().replace(old, new))
+    assert "order.notify" in render(base=None, chart=chart).settings
+
+    values = "relay: {config: {queues: {q: {pull: true, batch: {}}}}}"
+    assert_refused(["q/batch", "`pull`"], values, base=None, chart=chart)
+
+
+def test_lint_fails_on_a_conflict_between_settings():
+    conflict = "config.queues.q.pull=true,config.queues.q.ordered=true"
+    with pytest.raises(Refused, match=r"q/ordered.*`pull`"):
+        run("helm", "lint", CHART, "--values", MINIMAL, "--set", conflict)
 
 
 def test_a_null_queue_in_a_parent_is_refused_once_its_values_are_passed(
@@ -145,4 +171,4 @@ def test_a_null_queue_in_a_parent_is_refused_once_its_values_are_passed(
     chart = shutil.copytree(parent_chart, tmp_path / "parent")
     values = chart / "values.yaml"
     values.write_text(values.read_text() + "      invoices:\n")
-    assert_refused(["invoices is null"], base=values, chart=chart)
+    assert_refused(["queues/invoices", "not null"], base=values, chart=chart)

@@ -3,6 +3,8 @@
 import functools
 import json
 import re
+import select
+import socket
 import subprocess
 import sys
 
@@ -21,7 +23,15 @@ from chart import (
     run,
 )
 from harness import REPO
-from settings_cases import BAD, GOOD, queue
+from jsonschema import Draft7Validator
+from settings_cases import (
+    FILE_CONFLICTS,
+    GOOD,
+    REFUSED_BY_SCHEMA,
+    REFUSED_BY_TEMPLATE,
+    REFUSED_ONLY_BY_BINARY,
+    queue,
+)
 
 
 def with_config(text):
@@ -39,6 +49,15 @@ def canonical(settings):
 
 def short(value):
     return value[-60:] if isinstance(value, str) else ""
+
+
+def refusal_by(*command):
+    """What the binary says as it exits 2."""
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=30, check=False
+    )
+    assert done.returncode == 2, done.stderr
+    return done.stderr
 
 
 def test_the_schema_is_current(backstop):
@@ -63,16 +82,89 @@ def test_good_settings_reach_the_binary_unchanged(text, backstop, tmp_path):
     assert canonical(json.loads(rendered)) == canonical(config)
 
 
-@pytest.mark.parametrize(("text", "words"), BAD, ids=short)
-def test_what_the_binary_refuses_does_not_render(text, words, backstop, tmp_path):
+@pytest.mark.parametrize(
+    ("text", "words"),
+    REFUSED_BY_SCHEMA + FILE_CONFLICTS + REFUSED_BY_TEMPLATE,
+    ids=short,
+)
+def test_the_chart_and_the_binary_both_refuse(text, words, backstop, tmp_path):
     values, config = with_config(text)
     (tmp_path / "bad.json").write_text(json.dumps(config))
-    command = [backstop, "plan", "--config", tmp_path / "bad.json"]
-    assert subprocess.run(command, capture_output=True, check=False).returncode == 2
+    refusal_by(backstop, "plan", "--config", tmp_path / "bad.json")
 
     with pytest.raises(Refused) as refusal:
         render(values, base=None)
     assert [word for word in words if word not in str(refusal.value)] == []
+
+
+@pytest.mark.parametrize(("text", "words"), REFUSED_ONLY_BY_BINARY, ids=short)
+def test_the_binary_refuses_the_rest_before_it_connects(
+    text, words, backstop, tmp_path
+):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        values, config = with_config(text.replace("NODE", address))
+        if "NODE" not in text:
+            config["broker"]["url"] = f"amqp://{address}"
+        config["app"] = {"url": f"http://{address}"}
+        values_file, settings_file = (
+            tmp_path / "values.yaml",
+            tmp_path / "backstop.yaml",
+        )
+        values_file.write_text(yaml.safe_dump(values))
+        settings_file.write_text(render(base=values_file).settings)
+
+        ports = ["--metrics", "127.0.0.1:0", "--control", "127.0.0.1:0"]
+        for refusal in (
+            refusal_by(backstop, "plan", "--config", values_file),
+            refusal_by(backstop, "run", "--config", settings_file, *ports),
+        ):
+            assert [word for word in words if word not in refusal] == []
+        connected, _, _ = select.select([server], [], [], 0)
+        assert not connected
+
+
+def test_an_editor_gets_the_same_checks(backstop):
+    schema = json.loads(run(backstop, "schema"))
+    Draft7Validator.check_schema(schema)
+
+    def takes(text):
+        return Draft7Validator(schema).is_valid(with_config(text)[1])
+
+    # A file may hold these, which only Helm would change.
+    as_file = [queue("null"), queue("{rules: [{match: {headers: {version: 2}}}]}")]
+    assert [text for text in GOOD + as_file if not takes(text)] == []
+    assert [text for text, _ in REFUSED_BY_SCHEMA + FILE_CONFLICTS if takes(text)] == []
+
+
+def test_the_manual_checks_merged_values_with_the_binary(backstop, tmp_path):
+    manual = (REPO / "docs/kubernetes.md").read_text()
+    (command,) = re.findall(r"```sh\n(helm [^`]*backstop plan[^`]*)```", manual)
+    (tmp_path / "helm").symlink_to(CHART.parent)
+    (tmp_path / "values.yaml").write_text(MINIMAL.read_text())
+
+    def check(timeout):
+        production = f"config: {{broker: {{consumerTimeout: {timeout}}}}}"
+        (tmp_path / "production.yaml").write_text(production)
+        return run(
+            "bash", "-c", f'PATH="{backstop.parent}:$PATH"; {command}', cwd=tmp_path
+        )
+
+    assert "order.notify" in check("2m")
+    with pytest.raises(Refused, match=r"order\.notify\.timeout"):
+        check("1m")
+
+
+def test_a_secret_may_supply_the_file_that_a_setting_needs():
+    values = """
+    secrets: {brokerKey: {name: s}, controlToken: {name: s}}
+    config:
+      broker: {url: "amqps://a", tls: {certFile: /c}}
+      listen: {control: "0.0.0.0:9000"}
+    """
+    settings = json.loads(render(values).settings)
+    assert set(settings["broker"]["tls"]) == {"certFile", "keyFile"}
+    assert "controlTokenFile" in settings["listen"]
 
 
 def test_the_chart_refuses_the_same_headers_as_the_binary(backstop, tmp_path):
@@ -146,7 +238,7 @@ def test_a_password_in_the_url_lands_only_in_a_secret(url):
     ],
 )
 def test_the_refusal_of_a_url_does_not_show_its_password(values):
-    with pytest.raises(Refused, match=r"\.url|managementUrl") as refusal:
+    with pytest.raises(Refused, match=r"/url|managementUrl") as refusal:
         render(values)
     assert "hunter2" not in str(refusal.value)
 

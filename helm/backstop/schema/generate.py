@@ -49,24 +49,49 @@ def describe(node: yaml.Node, default: Any, stated: Schema) -> Schema:
     return schema | stated
 
 
-def drop_url_patterns(settings: Schema) -> None:
-    """Helm prints a value that misses its pattern, password and all. The templates check URLs."""
-    broker, app = (
-        settings["properties"][section]["properties"]["url"]
-        for section in ("broker", "app")
-    )
-    for url in (broker, broker["items"], app):
-        del url["pattern"]
+def refer(schema: Schema, name: str, definitions: Schema) -> None:
+    """Replaces all of `schema` but its description with a reference."""
+    shape = {key: schema.pop(key) for key in list(schema) if key != "description"}
+    assert definitions.setdefault(name, shape) == shape, f"two shapes are named {name}"
+    schema["$ref"] = f"#/definitions/{name}"
+
+
+def share_shapes(values: Schema, definitions: Schema) -> None:
+    for entry in values["secrets"]["properties"].values():
+        refer(entry, "secret-key", definitions)
+    for section in values.values():
+        for value in section.get("properties", {}).values():
+            if value.get("items") == {"type": "object"}:
+                refer(value, "list-of-maps", definitions)
+
+
+def fit_to_helm(settings: Schema) -> None:
+    """Refuses the settings that Helm would change before Backstop reads them."""
+    # These rules are about files, which `secrets` can supply. check-values.yaml sees both.
+    del settings["allOf"]
+
+    queue, rule = (settings["definitions"][name] for name in ("queue", "rule"))
+    # To Helm a null removes an entry, and to Backstop it is a queue with the defaults.
+    queue["if"] = {"type": "null"}
+    queue["then"] = {"const": "{} for a queue with the defaults, and not null"}
+    # Helm holds numbers as floats, which are exact only below 2^53.
+    equals = queue["properties"]["successWhen"]["properties"]["equals"]
+    equals |= {"minimum": 1 - 2**53, "maximum": 2**53 - 1}
+    rule["properties"]["match"]["properties"]["headers"]["additionalProperties"] = {
+        "if": {"type": "string"},
+        "else": {"const": "in quotes, or Helm turns 1.10 into 1.1 and yes into true"},
+    }
 
 
 def values_schema(settings: Schema) -> Schema:
     root = yaml.compose(VALUES)
     assert root is not None, "values.yaml is empty"
     schema = describe(root, yaml.safe_load(VALUES), {})
-    dialect = settings.pop("$schema")
-    drop_url_patterns(settings)
+    fit_to_helm(settings)
+    dialect, definitions = settings.pop("$schema"), settings.pop("definitions")
+    share_shapes(schema["properties"], definitions)
     schema["properties"]["config"] = settings
-    return {"$schema": dialect} | schema
+    return {"$schema": dialect} | schema | {"definitions": definitions}
 
 
 if __name__ == "__main__":

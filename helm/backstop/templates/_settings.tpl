@@ -49,21 +49,6 @@ controlToken: listen.controlTokenFile
 {{- if contains "@" (toJson (.Values.config.broker).url) }}true{{ end -}}
 {{- end }}
 
-{{/* Not empty for an ordered queue, which `ordered: {}` is too. Takes the queue's settings. */}}
-{{- define "backstop.isOrdered" -}}
-{{- if or (.).ordered (kindIs "map" (.).ordered) }}true{{ end -}}
-{{- end }}
-
-{{/* Which of ordered, batch, pull and broadcast a queue's settings turn on, between spaces. */}}
-{{- define "backstop.modes" -}}
-{{- $modes := list -}}
-{{- if include "backstop.isOrdered" . }}{{ $modes = append $modes "ordered" }}{{ end -}}
-{{- if kindIs "map" (.).batch }}{{ $modes = append $modes "batch" }}{{ end -}}
-{{- if (.).pull }}{{ $modes = append $modes "pull" }}{{ end -}}
-{{- if kindIs "map" (.).broadcast }}{{ $modes = append $modes "broadcast" }}{{ end -}}
-{{- join " " $modes -}}
-{{- end }}
-
 {{/* A queue's prefetch. Its default is twice what the calls can take. */}}
 {{- define "backstop.prefetch" -}}
 {{- $batched := kindIs "map" (.).batch -}}
@@ -81,15 +66,12 @@ controlToken: listen.controlTokenFile
 {{- (urlParse (print "amqp://host/" $path)).path | trimPrefix "/" | default "/" -}}
 {{- end }}
 
-{{/* A duration in milliseconds. Takes (list KEY DURATION); the key is for the error. */}}
+{{/* A duration in milliseconds. */}}
 {{- define "backstop.millis" -}}
 {{- $units := dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000 -}}
 {{- $millis := 0.0 -}}
-{{- range regexFindAll "[0-9.]+[a-z]+" (last .) -1 }}
+{{- range regexFindAll "[0-9.]+[a-z]+" . -1 }}
   {{- $millis = addf $millis (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) }}
-{{- end -}}
-{{- if or (lt $millis 1.0) (gt $millis 2592000000.0) (ne $millis (floor $millis)) }}
-  {{- fail (printf "%s is %s: use whole milliseconds, from 1ms to 30d" (first .) (last .)) }}
 {{- end -}}
 {{- int64 $millis -}}
 {{- end }}
@@ -97,17 +79,14 @@ controlToken: listen.controlTokenFile
 {{/* config.shutdownTimeout in milliseconds. Its default is the longest timeout plus 5 s. */}}
 {{- define "backstop.shutdownMillis" -}}
 {{- $longest := 0 -}}
-{{- range $name, $queue := .Values.config.queues }}
-  {{- $key := print "config.queues." $name }}
-  {{- $longest = max $longest (include "backstop.millis" (list (print $key ".timeout") (($queue).timeout | default "60s"))) }}
-  {{- range $index, $rule := ($queue).rules }}
-    {{- with $rule.timeout }}
-      {{- $longest = max $longest (include "backstop.millis" (list (printf "%s.rules[%d].timeout" $key $index) .)) }}
-    {{- end }}
+{{- range $queue := .Values.config.queues }}
+  {{- $longest = max $longest (include "backstop.millis" (($queue).timeout | default "60s")) }}
+  {{- range ($queue).rules }}
+    {{- with .timeout }}{{ $longest = max $longest (include "backstop.millis" .) }}{{ end }}
   {{- end }}
 {{- end -}}
 {{- with .Values.config.shutdownTimeout }}
-  {{- include "backstop.millis" (list "config.shutdownTimeout" .) }}
+  {{- include "backstop.millis" . }}
 {{- else }}
   {{- add ($longest | default 60000) 5000 }}
 {{- end -}}

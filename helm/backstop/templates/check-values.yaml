@@ -1,4 +1,5 @@
-{{- /* Renders nothing. Refuses values that pass the schema but would not give a working pod. */}}
+{{- /* Renders nothing. Refuses values that do not fit each other or the pod. The rules
+within `config` are left to values.schema.json and to Backstop itself. */}}
 {{- $config := .Values.config }}
 {{- $keda := .Values.keda }}
 {{- $workload := .Values.workload }}
@@ -13,10 +14,30 @@
   {{- if eq (empty ($config.broker).url) (empty .Values.secrets.brokerUrl.name) }}
     {{- fail "set either config.broker.url or secrets.brokerUrl.name" }}
   {{- end }}
-  {{- include "backstop.checkSettings" (include "backstop.settings" . | mustFromJson) }}
+  {{- if not (or $config.queues ($config.publish).exchanges) }}
+    {{- fail "config.queues is empty: name a queue, as in `queues: {orders: {}}`, or an exchange in config.publish.exchanges" }}
+  {{- end }}
+
+  {{- /* A file comes from `config` or from `secrets`, and the schema sees the two before they are merged. */}}
+  {{- $settings := include "backstop.settings" . | mustFromJson }}
+  {{- if and ($settings.broker).username ($settings.broker).usernameFile }}
+    {{- fail "config.broker.username and config.broker.usernameFile (secrets.brokerUsername) are both set: keep one" }}
+  {{- end }}
+  {{- range $section, $url := dict "broker" ($config.broker).url "app" (($config.app).url | default "http://") }}
+    {{- $tls := (get $settings $section | default dict).tls | default dict }}
+    {{- if ne (empty $tls.certFile) (empty $tls.keyFile) }}
+      {{- fail (printf "config.%[1]s.tls.certFile (secrets.%[1]sCert) and config.%[1]s.tls.keyFile (secrets.%[1]sKey) go together" $section) }}
+    {{- end }}
+    {{- if and (or $tls.caFile $tls.certFile) (regexMatch `(^|,)\s*(amqp|http|unix)://` (join "," $url)) }}
+      {{- fail (printf "config.%[1]s.tls (secrets.%[1]sCa, secrets.%[1]sCert) is set, but config.%[1]s.url is not encrypted" $section) }}
+    {{- end }}
+  {{- end }}
+  {{- if not (or ($settings.listen).controlTokenFile (regexMatch `^(127\.|localhost|\[::1\]|$)` (($config.listen).control | default ""))) }}
+    {{- fail "config.listen.control beyond loopback needs config.listen.controlTokenFile (secrets.controlToken)" }}
+  {{- end }}
 
   {{- $metrics := include "backstop.metricsPort" . }}
-  {{- if or (gt (atoi $metrics) 65535) (not (regexMatch `^(0\.0\.0\.0|\[::\]):[1-9]` (($config.listen).metrics | default ""))) }}
+  {{- if not (regexMatch `^(0\.0\.0\.0|\[::\]):[1-9]` (($config.listen).metrics | default "")) }}
     {{- fail "config.listen.metrics must be 0.0.0.0:PORT or [::]:PORT, or the kubelet's probes cannot reach it" }}
   {{- end }}
   {{- $control := ($config.listen).control | default "127.0.0.1:9872" | splitList ":" | last }}

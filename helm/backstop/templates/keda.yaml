@@ -24,11 +24,11 @@ spec:
     {{- /* Every replica gets all of a broadcast, so more of them relieve none. */}}
     {{- if ($settings).broadcast }}{{ continue }}{{ end }}
     {{- $target := $keda.messagesPerReplica | default (include "backstop.prefetch" $settings) }}
-    {{- $dueLane := `(\.retry\.due)?` }}
-    {{- if include "backstop.isOrdered" $settings }}
+    {{- $dueQueue := `(\.retry\.due)?` }}
+    {{- if or ($settings).ordered (kindIs "map" ($settings).ordered) }}
       {{- /* One replica consumes it: any message wakes the first, and no backlog reaches a second. */}}
       {{- $target = 1000000000 }}
-      {{- $dueLane = "" }}
+      {{- $dueQueue = "" }}
     {{- end }}
     - type: rabbitmq
       authenticationRef: {{ $keda.authenticationRef | default (dict "name" $name) | toJson }}
@@ -38,8 +38,8 @@ spec:
         excludeUnacknowledged: "false"
         host: {{ print (toString $keda.managementUrl | trimSuffix "/") "/" | quote }}
         vhostName: {{ quote $vhost }}
-        {{- /* A pattern adds up both lanes, and is no error before the first pod has declared the second. */}}
-        queueName: {{ printf "(?-i)^%s%s$" (regexQuoteMeta $queue) $dueLane | quote }}
+        {{- /* A pattern adds up the source queue and the due queue, and is no error before the first pod has declared the second. */}}
+        queueName: {{ printf "(?-i)^%s%s$" (regexQuoteMeta $queue) $dueQueue | quote }}
         useRegex: "true"
         operation: sum
         mode: QueueLength
