@@ -1,16 +1,17 @@
-//! TLS clients from PEM files.
+//! TLS clients from PEM files, which may be replaced while Backstop runs.
 
 use std::io;
-use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::client::{Resumption, WantsClientCert};
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 
 use super::secret::{read_text, unusable};
 use crate::config::TlsFiles;
@@ -23,44 +24,91 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
+/// One entry for each set of files in the settings: the broker's, the app's and the collector's.
+static PARSED: Mutex<Vec<Parsed>> = Mutex::new(Vec::new());
+
+struct Parsed {
+    files: TlsFiles,
+    contents: [Option<Pem>; 3],
+    config: Arc<ClientConfig>,
+}
+
+#[derive(PartialEq)]
+struct Pem {
+    path: PathBuf,
+    text: String,
+}
+
 pub(super) async fn handshake(
     socket: TcpStream,
     host: &str,
     files: &TlsFiles,
 ) -> io::Result<TlsStream<TcpStream>> {
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    let connector = TlsConnector::from(Arc::new(client_config(files)?));
+    let connector = TlsConnector::from(client_config(files)?);
     connector.connect(name, socket).await.map_err(|error| io::Error::other(format!("TLS: {error}")))
 }
 
-pub fn client_config(files: &TlsFiles) -> io::Result<ClientConfig> {
-    let roots = match &files.ca_file {
-        Some(path) => {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates(path)?);
-            Arc::new(roots)
-        }
-        None => SYSTEM_ROOTS.clone(),
-    };
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and cross-compiles")]
-    let provider = Arc::new(ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(roots);
-    let (Some(cert_file), Some(key_file)) = (&files.cert_file, &files.key_file) else {
-        return Ok(builder.with_no_client_auth());
-    };
-    let key = PrivateKeyDer::from_pem_slice(read_text(key_file, MAX_PEM_BYTES)?.as_bytes())
-        .map_err(|_| unusable(key_file, "it holds no unencrypted private key in PEM form"))?;
-    builder.with_client_auth_cert(certificates(cert_file)?, key).map_err(|error| unusable(key_file, error))
+/// Parses the files only when their contents have changed. A time of modification could miss a change.
+pub fn client_config(files: &TlsFiles) -> io::Result<Arc<ClientConfig>> {
+    let read = |path: &Option<PathBuf>| path.as_deref().map(Pem::read).transpose();
+    let contents = [read(&files.ca_file)?, read(&files.cert_file)?, read(&files.key_file)?];
+    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(unchanged) = parsed.iter().find(|entry| entry.contents == contents) {
+        return Ok(unchanged.config.clone());
+    }
+    let mut config = parse(&contents)?;
+    // A resumed session skips the check of both certificates, though one may have expired since.
+    config.resumption = Resumption::disabled();
+    let config = Arc::new(config);
+    parsed.retain(|entry| entry.files != *files);
+    parsed.push(Parsed { files: files.clone(), contents, config: config.clone() });
+    Ok(config)
 }
 
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let text = read_text(path, MAX_PEM_BYTES)?;
-    let found: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| unusable(path, "it holds no certificate in PEM form"))
+fn trusting(roots: Arc<RootCertStore>) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and cross-compiles")]
+    let provider = Arc::new(ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    Ok(builder.map_err(io::Error::other)?.with_root_certificates(roots))
 }
+
+fn parse([ca, cert, key]: &[Option<Pem>; 3]) -> io::Result<ClientConfig> {
+    let builder = trusting(ca.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), Pem::roots)?)?;
+    let (Some(cert), Some(key)) = (cert, key) else {
+        return Ok(builder.with_no_client_auth());
+    };
+    builder
+        .with_client_auth_cert(cert.certificates()?, key.private_key()?)
+        .map_err(|error| unusable(&key.path, format!("it is no key for {}: {error}", cert.path.display())))
+}
+
+impl Pem {
+    fn read(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.to_owned(), text: read_text(path, MAX_PEM_BYTES)? })
+    }
+
+    fn certificates(&self) -> io::Result<Vec<CertificateDer<'static>>> {
+        match CertificateDer::pem_slice_iter(self.text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+            Ok(found) if !found.is_empty() => Ok(found),
+            Err(pem::Error::MissingSectionEnd { .. }) => Err(unusable(&self.path, "it is cut short")),
+            _ => Err(unusable(&self.path, "it holds no certificate in PEM form")),
+        }
+    }
+
+    fn roots(&self) -> io::Result<Arc<RootCertStore>> {
+        let mut roots = RootCertStore::empty();
+        match roots.add_parsable_certificates(self.certificates()?) {
+            (0, _) => Err(unusable(&self.path, "none of its certificates can be read")),
+            _ => Ok(Arc::new(roots)),
+        }
+    }
+
+    fn private_key(&self) -> io::Result<PrivateKeyDer<'static>> {
+        PrivateKeyDer::from_pem_slice(self.text.as_bytes())
+            .map_err(|_| unusable(&self.path, "it holds no unencrypted private key in PEM form"))
+    }
+}
+
+#[cfg(test)]
+mod tests;
