@@ -20,7 +20,7 @@ use crate::policy::Outcome;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// When the status has decided, the body is read only for its detail and to keep the connection.
-const BODY_PATIENCE: Duration = Duration::from_millis(500);
+const BODY_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_SKIPPED_BYTES: usize = 64 * 1024;
 
 pub(super) const MAX_JUDGED_BYTES: usize = 1024 * 1024;
@@ -102,16 +102,16 @@ impl Client {
         let (mut connection, response) = self.exchange(request, deadline).await?;
         let (head, mut body) = response.into_parts();
         let mut read = Vec::new();
-        let (patience, mut ended) = (Instant::now() + BODY_PATIENCE, false);
+        let (body_deadline, mut ended) = (Instant::now() + BODY_TIMEOUT, false);
         if reading == Reading::WholeIfSuccess && head.status.is_success() {
             let whole = timeout_at(deadline, net::read_body(&mut body, &mut read, MAX_JUDGED_BYTES)).await;
             ended = whole.map_err(timed_out)?.map_err(|error| (Outcome::Broken, net::explain(&error)))?;
         } else if let Ok(Ok(whole)) =
-            timeout_at(patience, net::read_body(&mut body, &mut read, MAX_SKIPPED_BYTES)).await
+            timeout_at(body_deadline, net::read_body(&mut body, &mut read, MAX_SKIPPED_BYTES)).await
         {
             ended = whole;
         }
-        if ended && matches!(timeout_at(patience, connection.sender.ready()).await, Ok(Ok(()))) {
+        if ended && matches!(timeout_at(body_deadline, connection.sender.ready()).await, Ok(Ok(()))) {
             self.pool.put(connection);
         }
         Ok(Response::from_parts(head, read))

@@ -3,19 +3,18 @@
 use std::io;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::header::{AUTHORIZATION, HOST};
-use hyper::{Request, StatusCode, Uri};
+use bytes::Bytes;
+use hyper::{Response, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::Url;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::config::{self, Credential, Endpoint};
-use crate::net;
+use crate::config::{self, Credential};
+use crate::net::{self, HttpClient};
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
-const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
-const MAX_ANSWER_BYTES: usize = 128 * 1024 * 1024;
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ANSWER_MIB: usize = 128;
 
 /// The most that the broker allows.
 const PAGE_SIZE: usize = 500;
@@ -29,14 +28,11 @@ pub struct ManagementError {
 }
 
 pub struct Management {
-    endpoint: Endpoint,
-    /// The scheme, host and port.
-    origin: String,
-    host: String,
-    /// Ends in `/api/`.
+    client: HttpClient,
+    /// A URL with no user or password, which ends in `/api/`.
     root: String,
     user: String,
-    authorization: String,
+    password: String,
 }
 
 #[derive(Deserialize)]
@@ -50,22 +46,20 @@ impl Management {
     pub fn new(url: &str, broker: &config::Broker) -> Result<Self, String> {
         const BAD_URL: &str = "not a URL of the management API; write http://HOST:15672 or https://HOST:15671, \
                                and percent-encode any / ? # or at sign in a password";
-        let uri: Uri = url.parse().map_err(|_| BAD_URL)?;
-        let (scheme, authority) = uri.scheme_str().zip(uri.authority()).ok_or(BAD_URL)?;
+        let url =
+            Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or(BAD_URL)?;
         // A raw slash ends a password early, and its rest would be shown as the path.
-        if url.matches('@').count() != authority.as_str().matches('@').count() {
+        if url.as_str().matches('@').count() != url.authority().matches('@').count() {
             return Err(BAD_URL.to_owned());
         }
-        let (login, host) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
-        let endpoint = Endpoint::tcp(&uri, broker.tls.clone()).ok_or(BAD_URL)?;
-        let (user, password) = credentials(login, broker).map_err(|error| error.to_string())?;
+        let (user, password) = credentials(&url, broker).map_err(|error| error.to_string())?;
+        let prefix = url.path().trim_end_matches('/').trim_end_matches("/api");
+        let tls = (url.scheme() == "https").then(|| broker.tls.clone());
         Ok(Self {
-            endpoint,
-            origin: format!("{scheme}://{host}"),
-            host: host.to_owned(),
-            root: format!("{}/api/", uri.path().trim_end_matches('/').trim_end_matches("/api")),
-            authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
+            client: HttpClient::new(tls, TIMEOUT, MAX_ANSWER_MIB),
+            root: format!("{}{prefix}/api/", url.origin().ascii_serialization()),
             user,
+            password,
         })
     }
 
@@ -78,8 +72,7 @@ impl Management {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ManagementError> {
-        let (status, body) = self.ask(path).await?;
-        self.read(path, status, &body)
+        self.read(path, &self.send(path).await?)
     }
 
     pub async fn pages<T: DeserializeOwned>(
@@ -90,14 +83,14 @@ impl Management {
         let mut all = Vec::new();
         for number in 1..=MAX_PAGES {
             let path = format!("{path}?page={number}&page_size={PAGE_SIZE}&{query}");
-            let (status, body) = self.ask(&path).await?;
+            let answer = self.send(&path).await?;
             // The list has shrunk since the page before.
-            if status == StatusCode::BAD_REQUEST
-                && String::from_utf8_lossy(&body).contains("page_out_of_range")
+            if answer.status() == StatusCode::BAD_REQUEST
+                && String::from_utf8_lossy(answer.body()).contains("page_out_of_range")
             {
                 return Ok(all);
             }
-            let Page { items, page_count } = self.read(&path, status, &body)?;
+            let Page { items, page_count } = self.read(&path, &answer)?;
             all.extend::<Vec<T>>(items);
             if page_count > MAX_PAGES {
                 break;
@@ -108,27 +101,16 @@ impl Management {
         Err(self.error(path, format!("there are over {}, which is the limit", MAX_PAGES * PAGE_SIZE)))
     }
 
-    async fn ask(&self, path: &str) -> Result<(StatusCode, Vec<u8>), ManagementError> {
-        let exchange = async {
-            let stream = tokio::time::timeout(CONNECT_DEADLINE, net::connect(&self.endpoint)).await??;
-            let request = Request::get(format!("{}{path}", self.root))
-                .header(HOST, &self.host)
-                .header(AUTHORIZATION, &self.authorization);
-            let answer = net::ask_once(stream, request, MAX_ANSWER_BYTES).await?;
-            answer.ok_or_else(|| io::Error::other("the answer is larger than 128 MiB, which is the limit"))
-        };
+    async fn send(&self, path: &str) -> Result<Response<Bytes>, ManagementError> {
+        let url = format!("{}{path}", self.root);
         let answer =
-            tokio::time::timeout(ANSWER_DEADLINE, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        answer.map_err(|error| self.error(path, net::explain(&error)))
+            self.client.send(|http| http.get(url).basic_auth(&self.user, Some(&self.password))).await;
+        answer.map_err(|error| self.error(path, error.to_string()))
     }
 
     /// An error never quotes the body, which may be anything.
-    fn read<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        status: StatusCode,
-        body: &[u8],
-    ) -> Result<T, ManagementError> {
+    fn read<T: DeserializeOwned>(&self, path: &str, answer: &Response<Bytes>) -> Result<T, ManagementError> {
+        let (status, body) = (answer.status(), answer.body());
         let problem = match status {
             StatusCode::OK => {
                 match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body)) {
@@ -150,12 +132,11 @@ impl Management {
 
     fn error(&self, path: &str, problem: String) -> ManagementError {
         let path = path.split('?').next().unwrap_or_default();
-        ManagementError { url: format!("{}{}{path}", self.origin, self.root), problem }
+        ManagementError { url: format!("{}{path}", self.root), problem }
     }
 }
 
-fn credentials(login: &str, broker: &config::Broker) -> io::Result<(String, String)> {
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+fn credentials(url: &Url, broker: &config::Broker) -> io::Result<(String, String)> {
     let in_broker_url =
         broker.nodes.first().map(|node| node.0.authority.userinfo.clone()).unwrap_or_default();
     let choose = |in_url: &str, setting: &Option<Credential>, otherwise: String| match setting {
@@ -164,7 +145,7 @@ fn credentials(login: &str, broker: &config::Broker) -> io::Result<(String, Stri
         None => Ok(otherwise),
     };
     Ok((
-        choose(user, &broker.username, in_broker_url.username)?,
-        choose(password, &broker.password, in_broker_url.password)?,
+        choose(url.username(), &broker.username, in_broker_url.username)?,
+        choose(url.password().unwrap_or_default(), &broker.password, in_broker_url.password)?,
     ))
 }

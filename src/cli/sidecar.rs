@@ -1,26 +1,25 @@
 //! Requests to a running sidecar's control port: `backstop drain` and `skip`.
 
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use hyper::header::{AUTHORIZATION, HOST};
-use hyper::{Method, Request};
+use bytes::Bytes;
+use hyper::header::AUTHORIZATION;
+use hyper::{HeaderMap, Method};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::net::TcpStream;
 
 use super::{Failure, print};
 use crate::config::Config;
-use crate::net::{self, SecretFile};
+use crate::net::{HttpClient, SecretFile};
 use crate::server::{Problem, Skipped};
 use crate::telemetry::printable;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-const MAX_ANSWER_BYTES: usize = 16 * 1024 * 1024;
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ANSWER_MIB: usize = 16;
 
 /// The sidecar ends a long wait by its own settings, which may not be the ones known here.
-fn long_patience(config: &Config) -> Duration {
-    config.shutdown_timeout.max(config.broker.consumer_timeout) + PATIENCE
+fn long_timeout(config: &Config) -> Duration {
+    config.shutdown_timeout.max(config.broker.consumer_timeout) + TIMEOUT
 }
 
 pub(super) async fn skip(config: &Config, queue: &str, id: Option<&str>) -> Result<(), Failure> {
@@ -30,7 +29,7 @@ pub(super) async fn skip(config: &Config, queue: &str, id: Option<&str>) -> Resu
         config,
         Method::POST,
         &format!("/v1/queues/{}/skip{query}", encoded(queue)),
-        long_patience(config),
+        long_timeout(config),
     )
     .await?;
     let Skipped { id } = serde_json::from_slice(&body).map_err(Failure::from_display)?;
@@ -38,7 +37,7 @@ pub(super) async fn skip(config: &Config, queue: &str, id: Option<&str>) -> Resu
 }
 
 pub(super) async fn drain(config: &Config) -> Result<(), Failure> {
-    ask(config, Method::POST, "/v1/drain", long_patience(config)).await?;
+    ask(config, Method::POST, "/v1/drain", long_timeout(config)).await?;
     print("Drained: this sidecar holds no message and takes no more.\n")
 }
 
@@ -46,8 +45,8 @@ pub(super) async fn ask(
     config: &Config,
     method: Method,
     path: &str,
-    patience: Duration,
-) -> Result<Vec<u8>, Failure> {
+    timeout: Duration,
+) -> Result<Bytes, Failure> {
     let mut address = config.listen.control;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
@@ -56,20 +55,15 @@ pub(super) async fn ask(
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    let mut request = Request::builder().method(method).uri(path).header(HOST, address.to_string());
+    let mut headers = HeaderMap::new();
     if let Some(file) = &config.listen.control_token_file {
-        request = request
-            .header(AUTHORIZATION, SecretFile::new(file.clone()).bearer().map_err(Failure::from_display)?);
+        headers.insert(AUTHORIZATION, SecretFile::new(file.clone()).bearer().map_err(Failure::from_display)?);
     }
-    let exchange = async {
-        let answer =
-            net::ask_once(Box::new(TcpStream::connect(address).await?), request, MAX_ANSWER_BYTES).await?;
-        answer.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))
-    };
-    let answer = tokio::time::timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
-    let (status, body) = answer.map_err(|error| {
-        Failure::Failed(format!("no answer from a sidecar at {address}: {}", net::explain(&error)))
-    })?;
+    let answer = HttpClient::new(None, timeout, MAX_ANSWER_MIB)
+        .send(|http| http.request(method, format!("http://{address}{path}")).headers(headers))
+        .await
+        .map_err(|error| Failure::Failed(format!("no answer from a sidecar at {address}: {error}")))?;
+    let (status, body) = (answer.status(), answer.into_body());
     if status.is_success() {
         return Ok(body);
     }

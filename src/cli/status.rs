@@ -4,13 +4,13 @@ use std::fmt::{self, Display, Formatter};
 
 use hyper::Method;
 
-use super::sidecar::{PATIENCE, ask};
+use super::sidecar::{TIMEOUT, ask};
 use super::{Failure, print};
 use crate::config::{Config, Mode};
 use crate::telemetry::{Depths, HoldupStatus, QueueStatus, State, Status, printable};
 
 pub(super) async fn status(config: &Config, json: bool) -> Result<(), Failure> {
-    let body = ask(config, Method::GET, "/v1/status", PATIENCE).await?;
+    let body = ask(config, Method::GET, "/v1/status", TIMEOUT).await?;
     let status: Status = serde_json::from_slice(&body)
         .map_err(|error| Failure::Failed(format!("the answer is not a sidecar's status: {error}")))?;
     if json {

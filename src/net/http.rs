@@ -1,4 +1,4 @@
-//! One HTTP/1.1 connection. It follows no redirect, heeds no proxy, and never sends anything twice.
+//! One HTTP/1.1 connection to the app. It follows no redirect, uses no proxy, and never sends anything twice.
 
 use std::io;
 

@@ -1,7 +1,7 @@
 //! Connections and the files behind them, for any folder that does I/O.
 
+mod client;
 mod http;
-mod once;
 mod secret;
 mod tls;
 
@@ -10,8 +10,8 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
+pub use client::HttpClient;
 pub use http::{AGENT, HttpConnection, read_body};
-pub use once::ask_once;
 pub use secret::{SecretFile, read_credential, read_secret};
 pub use tls::client_config;
 

@@ -66,6 +66,11 @@ pub fn client_config(files: &TlsFiles) -> io::Result<Arc<ClientConfig>> {
     Ok(config)
 }
 
+/// For a client that needs a configuration even for plain HTTP.
+pub(super) fn trusting_nobody() -> io::Result<ClientConfig> {
+    Ok(trusting(RootCertStore::empty().into())?.with_no_client_auth())
+}
+
 fn trusting(roots: Arc<RootCertStore>) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and cross-compiles")]
     let provider = Arc::new(ring::default_provider());

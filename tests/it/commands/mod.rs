@@ -3,5 +3,6 @@
 mod command_line;
 mod doctor;
 mod doctor_routing;
+mod http_requests;
 mod moving_retries;
 mod plan;
