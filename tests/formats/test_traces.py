@@ -149,7 +149,7 @@ def traceparent(span):
 
 def test_one_trace_across_a_retry(stage):
     began = time.time_ns()
-    stage.start(ONE_RETRY, OTEL_RESOURCE_ATTRIBUTES="team=caf%C3%A9")
+    stage.start(ONE_RETRY, OTEL_RESOURCE_ATTRIBUTES="team=caf%C3%A9,service.name=outranked")
     stage.answer(503, 200)
     stage.publish(
         "amq.topic", "order.paid", headers=SAMPLED, message_id="m1", correlation_id="c1"
@@ -237,13 +237,15 @@ def test_spans_that_wait_for_their_batch_are_exported_at_shutdown(stage):
     stage.start(
         {}, OTEL_BSP_SCHEDULE_DELAY="600000", OTEL_BSP_MAX_EXPORT_BATCH_SIZE="3"
     )
-    for _ in range(5):
-        stage.answer(200)
+    stage.answer(200, 200, 200, 200)
+    for _ in range(3):
         stage.publish()
-    stage.stop_after(calls=5)
+    wait_for("a full batch", lambda: stage.exports)
+    stage.publish()
+    stage.stop_after(calls=4)
 
     scopes = [export.resource_spans[0].scope_spans[0] for export in stage.exports]
-    assert [len(scope.spans) for scope in scopes] == [3, 2]
+    assert [len(scope.spans) for scope in scopes] == [3, 1]
 
 
 def test_a_span_lasts_through_its_lease(stage):

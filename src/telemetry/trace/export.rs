@@ -1,101 +1,148 @@
-//! The bounded queue of ended spans, and the task that sends them in batches.
+//! The SDK's batch processor and OTLP exporter, with a count of the spans that they drop.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
-use tracing::warn;
+use opentelemetry_http::{Bytes, HttpError, Request, Response};
+use opentelemetry_otlp::{RetryPolicy, WithHttpConfig};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{BatchSpanProcessor, Config, SpanData, SpanExporter, SpanProcessor};
+use tokio::runtime::Handle;
+use tracing::{info, warn};
 
-use super::collector::Collector;
-use super::otlp::{self, Record};
-use super::settings::Settings;
+use super::settings::{Settings, bad_endpoint};
+use crate::net::HttpClient;
 
-const CLOSING_PATIENCE: Duration = Duration::from_millis(1500);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
+const MAX_ANSWER_MIB: usize = 4;
 const WARNING_GAP: Duration = Duration::from_secs(60);
 const OVERFLOW: &str = "spans end faster than the collector takes them; see OTEL_BSP_MAX_QUEUE_SIZE";
 
-pub(super) struct Outbox {
-    queue: mpsc::Sender<Record>,
-    /// Spans lost since the last warning.
-    dropped: AtomicUsize,
-    /// The task holds the receiver until it has sent everything.
-    closing: watch::Sender<bool>,
+/// The SDK's parts, without its tracer, which can neither give a root span a chosen trace id nor discard a span.
+pub(super) struct Pipeline {
+    /// Holds the sampler and the generator of ids.
+    pub config: Config,
+    processor: BatchSpanProcessor,
+    queue_size: usize,
+    counts: Arc<Counts>,
 }
 
-impl Outbox {
-    pub fn open(settings: Settings) -> Arc<Self> {
-        let (queue, ended) = mpsc::channel(settings.queue_size);
-        let (closing, told_to_close) = watch::channel(false);
-        let outbox = Arc::new(Self { queue, dropped: AtomicUsize::new(0), closing });
-        tokio::spawn(outbox.clone().export(settings, Inbox { ended, closing: told_to_close }));
-        outbox
+impl Pipeline {
+    pub fn start(settings: Settings) -> Result<Self, String> {
+        let Settings { endpoint_variable, origin, tls, timeout, queue_size, resource } = settings;
+        let counts = Arc::<Counts>::default();
+        let client = Arc::new(HttpClient::new(tls, timeout, MAX_ANSWER_MIB));
+        let runtime = Handle::current();
+        let mut otlp = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_http_client(Transport { client, origin: origin.clone(), runtime, counts: counts.clone() })
+            // Only the timeout ends the resends.
+            .with_retry_policy(RetryPolicy::recommended().with_max_retries(usize::MAX))
+            .build()
+            // Nothing but the endpoint can fail, and the crate's error quotes it.
+            .map_err(|_| bad_endpoint(&endpoint_variable))?;
+        otlp.set_resource(&resource);
+        let processor =
+            BatchSpanProcessor::builder(CountingExporter { otlp, counts: counts.clone() }).build();
+        info!(collector = origin, "exporting traces");
+        Ok(Self { config: Config::default(), processor, queue_size, counts })
     }
 
-    /// Never waits.
-    pub fn post(&self, span: Record) {
-        if self.queue.try_send(span).is_err() {
-            self.dropped.fetch_add(1, Relaxed);
+    /// Never waits. The processor would also drop a span that finds its queue full, but not say so.
+    pub fn submit(&self, span: SpanData) {
+        let one_more = |queued| (queued < self.queue_size).then_some(queued + 1);
+        if self.counts.queued.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+            self.processor.on_end(span);
+        } else {
+            self.counts.dropped.fetch_add(1, Relaxed);
         }
     }
 
-    pub async fn close(&self) {
-        self.closing.send_replace(true);
-        if timeout(CLOSING_PATIENCE, self.closing.closed()).await.is_err() {
+    /// Blocks.
+    pub fn shut_down(&self) {
+        if self.processor.shutdown_with_timeout(SHUTDOWN_TIMEOUT).is_err() {
             warn!("stopping before the collector has taken the last spans");
         }
+        self.counts.warn_of_drops(Duration::ZERO);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    queued: AtomicUsize,
+    /// Since the last warning.
+    dropped: AtomicUsize,
+    warning: Mutex<Warning>,
+}
+
+#[derive(Debug, Default)]
+struct Warning {
+    last_logged: Option<Instant>,
+    /// Why a request last failed.
+    problem: Option<String>,
+}
+
+impl Counts {
+    fn warning(&self) -> MutexGuard<'_, Warning> {
+        self.warning.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn export(self: Arc<Self>, settings: Settings, mut inbox: Inbox) {
-        let Settings { collector, resource, batch_size, delay, .. } = settings;
-        let mut collector = Collector::new(collector);
-        let (mut problem, mut warned_at) = (None, None::<Instant>);
-        while let Some(batch) = inbox.next_batch(batch_size, delay).await {
-            let (spans, request) = (batch.len(), otlp::request(&resource, &batch));
-            drop(batch);
-            if let Err(failure) = collector.export(request.into()).await {
-                self.dropped.fetch_add(spans, Relaxed);
-                problem = Some(failure);
-            }
-            if warned_at.is_none_or(|at| at.elapsed() >= WARNING_GAP) && self.warn_of_losses(problem.take()) {
-                warned_at = Some(Instant::now());
-            }
+    fn warn_of_drops(&self, gap: Duration) {
+        let mut warning = self.warning();
+        if warning.last_logged.is_some_and(|at| at.elapsed() < gap) {
+            return;
         }
-        self.warn_of_losses(problem);
-    }
-
-    /// Returns whether there were any.
-    fn warn_of_losses(&self, problem: Option<String>) -> bool {
-        let spans = self.dropped.swap(0, Relaxed);
+        let (spans, problem) = (self.dropped.swap(0, Relaxed), warning.problem.take());
         if spans > 0 {
+            warning.last_logged = Some(Instant::now());
             warn!(spans, problem = problem.as_deref().unwrap_or(OVERFLOW), "dropped spans");
         }
-        spans > 0
     }
 }
 
-struct Inbox {
-    ended: mpsc::Receiver<Record>,
-    closing: watch::Receiver<bool>,
+#[derive(Debug)]
+struct CountingExporter {
+    otlp: opentelemetry_otlp::SpanExporter,
+    counts: Arc<Counts>,
 }
 
-impl Inbox {
-    /// `None` once it is closing and empty.
-    async fn next_batch(&mut self, size: usize, delay: Duration) -> Option<Vec<Record>> {
-        let mut batch = Vec::new();
-        self.fill(&mut batch, 1).await;
-        timeout(delay, self.fill(&mut batch, size)).await.ok();
-        (!batch.is_empty()).then_some(batch)
-    }
-
-    async fn fill(&mut self, batch: &mut Vec<Record>, size: usize) {
-        while let room @ 1.. = size.saturating_sub(batch.len()) {
-            tokio::select! {
-                biased;
-                _ = self.closing.wait_for(|closing| *closing), if !self.ended.is_closed() => self.ended.close(),
-                taken = self.ended.recv_many(batch, room) => if taken == 0 { return },
-            }
+impl SpanExporter for CountingExporter {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let spans = batch.len();
+        self.counts.queued.fetch_sub(spans, Relaxed);
+        let exported = self.otlp.export(batch).await;
+        if exported.is_err() {
+            self.counts.dropped.fetch_add(spans, Relaxed);
         }
+        self.counts.warn_of_drops(WARNING_GAP);
+        exported
+    }
+}
+
+/// Makes the exporter's requests, and notes why one failed: the exporter reports only "network error".
+#[derive(Debug)]
+struct Transport {
+    client: Arc<HttpClient>,
+    origin: String,
+    /// The processor's thread has no runtime of its own.
+    runtime: Handle,
+    counts: Arc<Counts>,
+}
+
+#[async_trait::async_trait]
+impl opentelemetry_http::HttpClient for Transport {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let (client, (head, body)) = (self.client.clone(), request.into_parts());
+        let post =
+            move |http: reqwest::Client| http.post(head.uri.to_string()).headers(head.headers).body(body);
+        let answer = self.runtime.spawn(async move { client.send(post).await }).await?;
+        let problem = match &answer {
+            Ok(success) if success.status().is_success() => return Ok(answer?),
+            Ok(refusal) => format!("the answer was {}", refusal.status()),
+            Err(error) => error.to_string(),
+        };
+        self.counts.warning().problem = Some(format!("{}: {problem}", self.origin));
+        Ok(answer?)
     }
 }

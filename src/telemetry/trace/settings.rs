@@ -1,37 +1,37 @@
-//! OpenTelemetry's standard environment variables. No error quotes a value, which may hold a secret.
+//! The `OTEL_*` variables that the OpenTelemetry crates do not read, or do not check.
+//!
+//! No error quotes a value, which may hold a secret.
 
-use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
-use hyper::header::{HeaderName, HeaderValue};
-use hyper::{HeaderMap, Uri};
+use opentelemetry::KeyValue;
+use opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
+use opentelemetry_sdk::trace::OTEL_BSP_MAX_QUEUE_SIZE_DEFAULT;
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 
-use super::sampler::Sampler;
-use crate::config::{HttpUrl, TlsFiles};
+use crate::config::TlsFiles;
 
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
-const MILLISECONDS: RangeInclusive<u32> = 1..=600_000;
-const SPANS: RangeInclusive<u32> = 1..=65_536;
+
+/// With a delay of 0 the processor would spin, and it allocates its whole queue at once.
+const MILLISECONDS: RangeInclusive<u64> = 1..=600_000;
+const SPANS: RangeInclusive<usize> = 1..=65_536;
 
 pub(super) struct Settings {
-    pub collector: CollectorSettings,
-    pub resource: BTreeMap<String, String>,
-    pub sampler: Sampler,
-    pub queue_size: usize,
-    pub batch_size: usize,
-    /// How long a span waits for others to share its request.
-    pub delay: Duration,
-}
-
-pub(super) struct CollectorSettings {
-    pub url: HttpUrl,
-    pub path: Uri,
-    pub headers: HeaderMap,
-    /// For one batch, with its resends.
+    pub endpoint_variable: String,
+    /// The collector's scheme, host and port.
+    pub origin: String,
+    pub tls: Option<TlsFiles>,
     pub timeout: Duration,
+    pub queue_size: usize,
+    pub resource: Resource,
 }
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -43,30 +43,37 @@ impl Settings {
         if !env.asks_for_export()? {
             return Ok(None);
         }
-        let queue_size = number(env.get("OTEL_BSP_MAX_QUEUE_SIZE"), 2048, SPANS)?;
-        let batch_size = number(env.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), 512, SPANS)?;
+        env.check_protocol_and_sampler()?;
+        number(env.get("OTEL_BSP_SCHEDULE_DELAY"), MILLISECONDS)?;
+        number(env.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), SPANS)?;
+        let queue_size = number(env.get("OTEL_BSP_MAX_QUEUE_SIZE"), SPANS)?;
+        let timeout = number(env.otlp("TIMEOUT"), MILLISECONDS)?;
+        let (name, endpoint) = env.otlp("ENDPOINT").unwrap_or((String::new(), DEFAULT_ENDPOINT.to_owned()));
+        let url = Url::parse(&endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.filter(|url| !url.authority().contains('@')).ok_or_else(|| bad_endpoint(&name))?;
         Ok(Some(Self {
-            collector: env.collector()?,
-            resource: env.resource()?,
-            sampler: env.sampler()?,
-            queue_size: queue_size as usize,
-            batch_size: batch_size.min(queue_size) as usize,
-            delay: duration(env.get("OTEL_BSP_SCHEDULE_DELAY"), 5000)?,
+            endpoint_variable: name,
+            origin: url.origin().ascii_serialization(),
+            tls: (url.scheme() == "https").then_some(env.tls()?),
+            timeout: timeout.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis),
+            queue_size: queue_size.unwrap_or(OTEL_BSP_MAX_QUEUE_SIZE_DEFAULT),
+            resource: env.resource(),
         }))
     }
 }
 
+pub(super) fn bad_endpoint(variable: &str) -> String {
+    format!("{variable}: write http://HOST:PORT or https://HOST:PORT, with no user or password")
+}
+
 struct Environment<'a>(Lookup<'a>);
 
-struct Variable {
-    name: String,
-    value: String,
-}
+/// A name and a value.
+type Variable = (String, String);
 
 impl Environment<'_> {
     fn get(&self, name: &str) -> Option<Variable> {
-        let value = self.0(name)?.trim().to_owned();
-        (!value.is_empty()).then(|| Variable { name: name.to_owned(), value })
+        Some((name.to_owned(), self.0(name).filter(|value| !value.trim().is_empty())?))
     }
 
     /// The variable for traces outranks the one for all signals.
@@ -75,132 +82,71 @@ impl Environment<'_> {
     }
 
     fn asks_for_export(&self) -> Result<bool, String> {
-        if self.get("OTEL_SDK_DISABLED").is_some_and(|disabled| disabled.lists("true")) {
+        if self.get("OTEL_SDK_DISABLED").is_some_and(|(_, disabled)| lists(&disabled, "true")) {
             return Ok(false);
         }
         match self.get("OTEL_TRACES_EXPORTER") {
             None => Ok(self.otlp("ENDPOINT").is_some()),
-            Some(exporters) if exporters.lists("none") => Ok(false),
-            Some(exporters) if exporters.lists("otlp") => Ok(true),
-            Some(exporters) => Err(exporters.mend("only otlp and none are supported")),
+            Some((_, exporters)) if lists(&exporters, "none") => Ok(false),
+            Some((_, exporters)) if lists(&exporters, "otlp") => Ok(true),
+            Some((name, _)) => Err(format!("{name}: only otlp and none are supported")),
         }
     }
 
-    fn collector(&self) -> Result<CollectorSettings, String> {
-        if let Some(protocol) = self.otlp("PROTOCOL").filter(|protocol| !protocol.lists("http/protobuf")) {
-            return Err(protocol.mend("only http/protobuf is supported; collectors take it on port 4318"));
+    /// The crates would silently send HTTP to a gRPC port, or sample everything.
+    fn check_protocol_and_sampler(&self) -> Result<(), String> {
+        if let Some((name, _)) = self.otlp("PROTOCOL").filter(|(_, value)| !lists(value, "http/protobuf")) {
+            return Err(format!("{name}: only http/protobuf is supported; collectors take it on port 4318"));
         }
-        let endpoint = self.otlp("ENDPOINT").unwrap_or_else(|| Variable {
-            name: "OTEL_EXPORTER_OTLP_ENDPOINT".to_owned(),
-            value: DEFAULT_ENDPOINT.to_owned(),
-        });
-        let bad_url =
-            || endpoint.mend("write http://HOST:PORT or https://HOST:PORT, with no user or password");
-        let url = HttpUrl::parse(&endpoint.value, self.tls()?).ok_or_else(bad_url)?;
-        let mut path = url.base.path().to_owned();
-        if !endpoint.name.contains("_TRACES_") {
-            path = format!("{}/v1/traces", path.trim_end_matches('/'));
+        let Some((name, sampler)) = self.get("OTEL_TRACES_SAMPLER") else { return Ok(()) };
+        match sampler.strip_prefix("parentbased_").unwrap_or(&sampler) {
+            "always_on" | "always_off" => Ok(()),
+            "traceidratio" => number(self.get("OTEL_TRACES_SAMPLER_ARG"), 0.0..=1.0).map(drop),
+            _ => {
+                Err(format!("{name}: use always_on, always_off or traceidratio, alone or after parentbased_"))
+            }
         }
-        path.extend(url.base.query().into_iter().flat_map(|query| ["?", query]));
-        Ok(CollectorSettings {
-            path: path.parse().map_err(|_| bad_url())?,
-            url,
-            headers: self.otlp("HEADERS").map(|list| list.headers()).transpose()?.unwrap_or_default(),
-            timeout: duration(self.otlp("TIMEOUT"), 10_000)?,
-        })
     }
 
     fn tls(&self) -> Result<TlsFiles, String> {
         let [ca_file, cert_file, key_file] = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
-            .map(|option| self.otlp(option).map(|file| PathBuf::from(file.value)));
+            .map(|option| self.otlp(option).map(|(_, path)| PathBuf::from(path)));
         if cert_file.is_some() != key_file.is_some() {
-            return Err(
-                "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY: set both or neither"
-                    .to_owned(),
-            );
+            let names = "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY";
+            return Err(format!("{names}: set both or neither"));
         }
         Ok(TlsFiles { ca_file, cert_file, key_file })
     }
 
-    fn resource(&self) -> Result<BTreeMap<String, String>, String> {
-        let service = |name: String| ("service.name".to_owned(), name);
-        let mut resource = BTreeMap::from([service(env!("CARGO_PKG_NAME").to_owned())]);
-        if let Some(attributes) = self.get("OTEL_RESOURCE_ATTRIBUTES") {
-            resource.extend(attributes.pairs()?);
-        }
-        resource.extend(self.get("OTEL_SERVICE_NAME").map(|name| service(name.value)));
-        Ok(resource)
-    }
-
-    fn sampler(&self) -> Result<Sampler, String> {
-        let Some(sampler) = self.get("OTEL_TRACES_SAMPLER") else {
-            return Ok(Sampler { follows_parent: true, ratio: 1.0 });
-        };
-        let name = sampler.value.to_ascii_lowercase();
-        let root = name.strip_prefix("parentbased_");
-        let ratio = match (root.unwrap_or(&name), self.get("OTEL_TRACES_SAMPLER_ARG")) {
-            ("always_off", _) => 0.0,
-            ("always_on", _) | ("traceidratio", None) => 1.0,
-            ("traceidratio", Some(ratio)) => ratio.within(0.0..=1.0)?,
-            _ => {
-                return Err(
-                    sampler.mend("use always_on, always_off or traceidratio, alone or after parentbased_")
-                );
-            }
-        };
-        Ok(Sampler { follows_parent: root.is_some(), ratio })
+    /// The SDK's own leaves values percent-encoded, and lets an attribute outrank `OTEL_SERVICE_NAME`.
+    fn resource(&self) -> Resource {
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let attributes = EnvResourceDetector::new().detect();
+        Resource::builder_empty()
+            .with_service_name(env!("CARGO_PKG_NAME"))
+            .with_attributes(
+                attributes.iter().map(|(key, it)| KeyValue::new(key.clone(), decoded(&it.as_str()))),
+            )
+            .with_attributes(
+                self.get("OTEL_SERVICE_NAME").map(|(_, name)| KeyValue::new("service.name", name)),
+            )
+            .build()
     }
 }
 
-impl Variable {
-    fn mend(&self, advice: &str) -> String {
-        format!("{}: {advice}", self.name)
-    }
-
-    fn items(&self) -> impl Iterator<Item = &str> {
-        self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
-    }
-
-    fn lists(&self, word: &str) -> bool {
-        self.items().any(|item| item.eq_ignore_ascii_case(word))
-    }
-
-    fn within<T>(&self, range: RangeInclusive<T>) -> Result<T, String>
-    where
-        T: std::str::FromStr + std::fmt::Display + PartialOrd,
-    {
-        let number = self.value.parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| self.mend(&format!("write a number from {} to {}", range.start(), range.end())))
-    }
-
-    fn pairs(&self) -> Result<Vec<(String, String)>, String> {
-        let decoded = |text: &str| Some(percent_decode_str(text.trim()).decode_utf8().ok()?.into_owned());
-        let pair = |item: &str| {
-            let (key, value) = item.split_once('=').filter(|(key, _)| !key.is_empty())?;
-            decoded(key).zip(decoded(value))
-        };
-        let pairs: Option<_> = self.items().map(pair).collect();
-        pairs.ok_or_else(|| self.mend("write KEY=VALUE,KEY=VALUE, and %2C for a comma in a value"))
-    }
-
-    fn headers(&self) -> Result<HeaderMap, String> {
-        let mut headers = HeaderMap::new();
-        for (number, (name, value)) in (1..).zip(self.pairs()?) {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            header
-                .and_then(|(name, value)| headers.try_append(name, value).ok())
-                .ok_or_else(|| self.mend(&format!("HTTP cannot carry header number {number}")))?;
-        }
-        Ok(headers)
-    }
+fn lists(list: &str, word: &str) -> bool {
+    list.split(',').any(|item| item.trim().eq_ignore_ascii_case(word))
 }
 
-fn number(variable: Option<Variable>, default: u32, range: RangeInclusive<u32>) -> Result<u32, String> {
-    variable.map_or(Ok(default), |variable| variable.within(range))
-}
-
-fn duration(variable: Option<Variable>, default_millis: u32) -> Result<Duration, String> {
-    number(variable, default_millis, MILLISECONDS).map(|millis| Duration::from_millis(millis.into()))
+fn number<T>(variable: Option<Variable>, range: RangeInclusive<T>) -> Result<Option<T>, String>
+where
+    T: FromStr + Display + PartialOrd,
+{
+    let Some((name, value)) = variable else { return Ok(None) };
+    match value.parse() {
+        Ok(number) if range.contains(&number) => Ok(Some(number)),
+        _ => Err(format!("{name}: write a number from {} to {}", range.start(), range.end())),
+    }
 }
 
 #[cfg(test)]

@@ -1,12 +1,17 @@
 //! The span of one attempt, in the words of OpenTelemetry's conventions for messaging and RabbitMQ.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use super::export::Outbox;
-use super::identity::{Identity, derived_trace};
-use super::otlp::Record;
-use super::sampler::Sampler;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceContextExt, TraceFlags, TraceId};
+use opentelemetry::{Context, InstrumentationScope, KeyValue};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{SamplingDecision, SpanData};
+use ring::digest;
+
+use super::export::Pipeline;
 use crate::message::{DeadReason, Message, TraceContext};
 use crate::telemetry::Cause;
 
@@ -23,36 +28,48 @@ pub enum Ending<'a> {
 /// One that is dropped with no verdict is exported too, because the app's spans name it as their parent.
 pub struct Span {
     context: TraceContext,
-    /// `None` if it is not sampled.
-    recording: Option<Recording>,
-}
-
-struct Recording {
-    record: Record,
-    started_at: SystemTime,
+    /// `None` if it is not sampled, or has ended.
+    data: Option<SpanData>,
     /// Its length must not follow a change of the clock.
     started: Instant,
-    outbox: Arc<Outbox>,
+    pipeline: Arc<Pipeline>,
 }
 
 impl Span {
-    pub(super) fn start(queue: &str, message: &Message, sampler: Sampler, outbox: &Arc<Outbox>) -> Self {
+    pub(super) fn start(queue: &str, message: &Message, pipeline: &Arc<Pipeline>) -> Self {
         let sent = TraceContext::of(&message.properties);
-        let parent = sent.as_ref().and_then(|sent| Identity::parse(&sent.parent));
-        let state = parent.and(sent).and_then(|sent| sent.state);
-        let trace = parent.map_or_else(|| derived_trace(queue, message), |parent| parent.trace);
-        let own = Identity::new_span(trace, parent, sampler.samples(trace, parent));
-        let recording = own.is_sampled().then(|| {
-            let mut record = Record::consumer(&format!("process {queue}"), own, parent, state.as_deref());
-            describe(&mut record, queue, message);
-            Recording {
-                record,
-                started_at: SystemTime::now(),
-                started: Instant::now(),
-                outbox: outbox.clone(),
-            }
+        let remote = sent.as_ref().map(extract).unwrap_or_default();
+        let parent = remote.span().span_context().clone();
+        let trace = if parent.is_valid() { parent.trace_id() } else { derived_trace(queue, message) };
+        let (name, kind) = (format!("process {queue}"), SpanKind::Consumer);
+        let sampling = pipeline.config.sampler.should_sample(Some(&remote), trace, &name, &kind, &[], &[]);
+        let sampled = sampling.decision == SamplingDecision::RecordAndSample;
+        let (id, flags) =
+            (pipeline.config.id_generator.new_span_id(), TraceFlags::default().with_sampled(sampled));
+
+        let now = SystemTime::now();
+        let data = sampled.then(|| SpanData {
+            span_context: SpanContext::new(trace, id, flags, false, sampling.trace_state),
+            parent_span_id: parent.span_id(),
+            parent_span_is_remote: parent.is_valid(),
+            span_kind: kind,
+            name: name.into(),
+            start_time: now,
+            end_time: now,
+            attributes: attributes(queue, message),
+            dropped_attributes_count: 0,
+            events: Default::default(),
+            links: Default::default(),
+            status: Status::Unset,
+            instrumentation_scope: InstrumentationScope::builder(env!("CARGO_PKG_NAME"))
+                .with_version(env!("CARGO_PKG_VERSION"))
+                .build(),
         });
-        Self { context: TraceContext { parent: own.traceparent().into(), state }, recording }
+        let context = TraceContext {
+            parent: format!("00-{trace}-{id}-{flags:02x}").into(),
+            state: sent.filter(|_| parent.is_valid()).and_then(|sent| sent.state),
+        };
+        Self { context, data, started: Instant::now(), pipeline: pipeline.clone() }
     }
 
     /// What makes the app's spans children of this one.
@@ -62,7 +79,7 @@ impl Span {
 
     /// For an attempt that is not made after all.
     pub fn discard(mut self) {
-        self.recording = None;
+        self.data = None;
     }
 
     pub fn end(&mut self, ending: Ending) {
@@ -74,38 +91,62 @@ impl Span {
             Ending::HandedBack => ("handed_back", None, None),
             Ending::Unbatched => ("unbatched", None, None),
         };
-        let Some(mut recording) = self.recording.take() else { return };
-        if let Some(Cause { token, .. }) = cause {
-            recording.record.text("error.type", token);
-            recording.record.fail(token);
+        self.finish(outcome, cause.map(|cause| &*cause.token), dead_reason);
+    }
+
+    fn finish(&mut self, outcome: &'static str, error_type: Option<&str>, dead_reason: Option<DeadReason>) {
+        let Some(mut data) = self.data.take() else { return };
+        data.end_time = data.start_time + self.started.elapsed();
+        data.attributes.push(KeyValue::new("backstop.outcome", outcome));
+        data.attributes
+            .extend(dead_reason.map(|reason| KeyValue::new("backstop.dead_reason", reason.token())));
+        if let Some(error_type) = error_type {
+            data.attributes.push(KeyValue::new("error.type", error_type.to_owned()));
+            data.status = Status::error(error_type.to_owned());
         }
-        if let Some(reason) = dead_reason {
-            recording.record.text("backstop.dead_reason", reason.token());
-        }
-        recording.finish(outcome);
+        self.pipeline.submit(data);
     }
 }
 
 impl Drop for Span {
     fn drop(&mut self) {
-        if let Some(recording) = self.recording.take() {
-            recording.finish("interrupted");
-        }
+        self.finish("interrupted", None, None);
     }
 }
 
-impl Recording {
-    fn finish(mut self, outcome: &str) {
-        self.record.text("backstop.outcome", outcome);
-        self.record.time(self.started_at, self.started_at + self.started.elapsed());
-        self.outbox.post(self.record);
-    }
+fn extract(sent: &TraceContext) -> Context {
+    let headers: HashMap<String, String> =
+        sent.fields().map(|(name, value)| (name.into(), String::from_utf8_lossy(value).into())).collect();
+    TraceContextPropagator::new().extract(&headers)
 }
 
-fn describe(record: &mut Record, queue: &str, message: &Message) {
+/// The trace of a message that came with none. It depends only on what copies keep, so every attempt
+/// on every replica finds the same.
+fn derived_trace(queue: &str, message: &Message) -> TraceId {
+    let Message { id, route, properties, body, .. } = message;
+    // Beside the id, what tells apart the messages of a producer that repeats its ids.
+    let parts: [&[u8]; _] = [
+        queue.as_bytes(),
+        &id.value,
+        &route.exchange,
+        &route.routing_key,
+        properties.correlation_id.as_deref().unwrap_or_default(),
+        &properties.timestamp.unwrap_or(0).to_be_bytes(),
+        &(body.len() as u64).to_be_bytes(),
+    ];
+    let mut hash = digest::Context::new(&digest::SHA256);
+    for part in parts {
+        hash.update(&(part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    hash.finish().as_ref().first_chunk().map_or(0, |head| u128::from_be_bytes(*head)).max(1).into()
+}
+
+fn attributes(queue: &str, message: &Message) -> Vec<KeyValue> {
     let Message { id, route, properties, history, .. } = message;
     let text = String::from_utf8_lossy;
     let (exchange, key) = (text(&route.exchange), text(&route.routing_key));
+    let correlation_id = text(properties.correlation_id.as_deref().unwrap_or_default());
     let mut destination = vec![&*exchange, if key == queue { "" } else { &key }, queue];
     destination.retain(|part| !part.is_empty());
     let texts = [
@@ -117,14 +158,14 @@ fn describe(record: &mut Record, queue: &str, message: &Message) {
         ("messaging.destination.template", queue),
         ("messaging.rabbitmq.destination.routing_key", &key),
         ("messaging.message.id", &id.text()),
-        (
-            "messaging.message.conversation_id",
-            &text(properties.correlation_id.as_deref().unwrap_or_default()),
-        ),
+        ("messaging.message.conversation_id", &correlation_id),
     ];
-    texts.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(name, text)| record.text(name, text));
-    record.count("backstop.retry_count", history.retry_count);
+    let count = |name, count: u64| KeyValue::new(name, i64::try_from(count).unwrap_or(i64::MAX));
+    let texts = texts.into_iter().filter(|(_, text)| !text.is_empty());
+    let mut attributes: Vec<_> = texts.map(|(name, text)| KeyValue::new(name, text.to_owned())).collect();
+    attributes.push(count("backstop.retry_count", history.retry_count));
     if history.replay_count > 0 {
-        record.count("backstop.replay_count", history.replay_count);
+        attributes.push(count("backstop.replay_count", history.replay_count));
     }
+    attributes
 }

@@ -134,3 +134,59 @@ fn a_collector_with_tls_is_trusted_by_the_certificate_variable() {
     vhost.send([traced("m1")]);
     assert_eq!(collector.await_calls(1)[0].path, "/v1/traces");
 }
+
+#[test]
+fn a_replaced_certificate_file_needs_no_restart() {
+    let (vhost, app) = (Vhost::with("classic"), App::answering(200));
+    let collector = App::with_tls(&vhost.node);
+    let pem = |name| std::fs::read_to_string(vhost.node.tls_file(name)).unwrap();
+    let setup = exporting(&vhost, &app, &collector).env("OTEL_EXPORTER_OTLP_TIMEOUT", "1000");
+    let authority = setup.file("ca.crt", &pem("other-ca.crt")).display().to_string();
+    let setup = setup.env("OTEL_EXPORTER_OTLP_CERTIFICATE", authority);
+    let sidecar = setup.ready();
+    vhost.send([traced("m1")]);
+    let warning = eventually("the loss is logged", || sidecar.logs("dropped spans").pop());
+    assert!(warning["problem"].as_str().unwrap().contains("certificate"), "{warning}");
+
+    setup.file("ca.crt", &pem("ca.crt"));
+    vhost.send([traced("m2")]);
+    collector.await_calls(1);
+}
+
+#[test]
+fn the_endpoint_for_traces_is_used_as_it_is_and_its_query_is_not_logged() {
+    let (vhost, app, collector) = (Vhost::with("classic"), App::answering(200), App::answering(404));
+    let endpoint = format!("{}/spans?key=s3cret", collector.url());
+    let setup = exporting(&vhost, &app, &collector)
+        .env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", endpoint)
+        .env("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20YQ==, tenant = a%2Cb,");
+    let sidecar = setup.ready();
+    vhost.send([traced("m1")]);
+    eventually("the loss is logged", || sidecar.logs("dropped spans").pop());
+
+    let [export] = collector.requests().try_into().unwrap();
+    assert_eq!(export.path, "/spans?key=s3cret");
+    assert_eq!([export.header("authorization"), export.header("tenant")], [Some("Basic YQ=="), Some("a,b")]);
+    assert!(!sidecar.log_text().contains("s3cret"));
+}
+
+#[test]
+fn a_ratio_samples_all_attempts_of_a_message_or_none() {
+    let (vhost, app, collector) = (Vhost::with("classic"), App::answering(500), App::answering(200));
+    let setup = exporting(&vhost, &app, &collector)
+        .set(&format!("queues/{Q}"), json!({"brakeAfter": 0, "retry": {"maxRetries": 1, "delays": ["10ms"]}}))
+        .env("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+        .env("OTEL_TRACES_SAMPLER_ARG", "0.5");
+    let _sidecar = setup.ready();
+    let ids: Vec<_> = (0..40).map(|number| format!("m{number}")).collect();
+    vhost.send(ids.iter().map(|id| message(id)));
+    app.await_calls(80);
+
+    let is_sampled = |id: &&String| {
+        let flag = |call: &Request| call.header("traceparent").unwrap().ends_with("-01");
+        let calls = app.requests_for(id);
+        assert_eq!(flag(&calls[0]), flag(&calls[1]), "{id}");
+        flag(&calls[0])
+    };
+    assert!((10..=30).contains(&ids.iter().filter(is_sampled).count()));
+}
