@@ -146,3 +146,44 @@ impl opentelemetry_http::HttpClient for Transport {
         Ok(answer?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use opentelemetry::KeyValue;
+
+    use super::*;
+    use crate::message::{Arrival, Lane, Message, RawMessage, Route};
+    use crate::telemetry::trace::Tracer;
+
+    #[derive(Debug)]
+    struct Collector(mpsc::Sender<Vec<SpanData>>);
+
+    impl SpanExporter for Collector {
+        async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+            self.0.send(batch).unwrap();
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_dropped_span_is_exported_as_interrupted_and_a_discarded_one_is_not() {
+        let (collector, batches) = mpsc::channel();
+        let processor = BatchSpanProcessor::builder(Collector(collector)).build();
+        let pipeline =
+            Pipeline { config: Config::default(), processor, queue_size: 2, counts: Arc::default() };
+        let tracer = Tracer(Some(Arc::new(pipeline)));
+        let route = Route { exchange: "".into(), routing_key: "orders".into() };
+        let arrival = Arrival { queue: "orders", lane: Lane::Due, route, redelivered: false };
+        let message = Message::read(RawMessage::default(), arrival, || "m1".into());
+
+        tracer.attempt("discarded", &message).unwrap().discard();
+        drop(tracer.attempt("dropped", &message));
+        tracer.close().await;
+
+        let [span] = batches.try_iter().flatten().collect::<Vec<_>>().try_into().unwrap();
+        assert_eq!(span.name, "process dropped");
+        assert!(span.attributes.contains(&KeyValue::new("backstop.outcome", "interrupted")));
+    }
+}

@@ -8,10 +8,9 @@ fn errors(server: &App, prepare: impl Fn(Setup) -> Setup) -> [String; 2] {
     let setup = prepare(Setup::between(json!("amqp://127.0.0.1"), &url, json!({Q: {}})));
     let address = url.trim_start_matches("http://");
     [["status", "--control", address], ["doctor", "--management-url", &url]].map(|args| {
-        let output = setup.command(&args).output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(output.status.code(), Some(1), "{stderr}");
-        stderr
+        let Finished { code, err, .. } = Finished::run(&mut setup.command(&args));
+        assert_eq!(code, Some(1), "{err}");
+        err
     })
 }
 
@@ -50,8 +49,7 @@ fn the_brokers_tls_settings_apply_to_the_management_api() {
     {
         let setup = Setup::between(json!("amqps://127.0.0.1"), &server.url(), json!({Q: {}}))
             .set("broker/tls/caFile", json!(node.tls_file(authority)));
-        let output = setup.command(&["doctor", "--management-url", &server.url()]).output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        assert!(stderr.contains(words), "{stderr}");
+        let error = Finished::run(&mut setup.command(&["doctor", "--management-url", &server.url()])).err;
+        assert!(error.contains(words), "{error}");
     }
 }
