@@ -1,39 +1,25 @@
 //! The only place that speaks to RabbitMQ.
 
-mod acks;
-mod connection;
-mod copier;
-mod delivery;
+mod consume;
 mod error;
-mod header_frame;
-mod link;
-mod lock;
 mod management;
-mod publisher;
-mod pump;
-mod reader;
-mod shield;
-mod siphon;
-mod socket;
-mod subscription;
+mod publish;
 mod topology;
+mod transport;
 
 use std::sync::Arc;
 
-pub use copier::{Chute, Confirmed, Copier};
 #[allow(unused_imports)]
-pub use delivery::ChannelWatch;
-pub use delivery::{AckHandle, Delivery, Taken, generated_id};
+pub use consume::ChannelWatch;
+pub use consume::{AckHandle, Delivery, QueueReader, Subscription, Taken, ack_proven, generated_id};
 pub use error::Error;
 pub use management::{Management, ManagementError};
-pub use publisher::{PublishError, Publisher, Refusal};
-pub use reader::Reader;
-pub use subscription::Subscription;
+pub use publish::{BulkPublisher, Confirmed, Copier, PublishError, Publisher, Refusal};
 pub use topology::{Counts, Topology};
 
 use crate::config;
 use crate::telemetry::BrokerStatus;
-use link::Link;
+use transport::Link;
 
 /// Two connections. Under an alarm the broker stops reading one that publishes, acks included.
 #[derive(Clone)]
@@ -78,11 +64,11 @@ impl Broker {
 
     /// Takes an exclusive queue, which lasts as long as the consuming connection.
     pub async fn lock(&self, name: String) -> Result<(), Error> {
-        lock::Lock::take(self.consuming.connection()?, name).await.map(drop)
+        consume::Lock::take(self.consuming.connection()?, name).await.map(drop)
     }
 
     pub async fn close(&self) {
-        tokio::time::sleep(subscription::ACK_LINGER).await;
+        tokio::time::sleep(consume::ACK_LINGER).await;
         tokio::join!(self.consuming.close(), self.publishing.close());
     }
 }

@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueuePurgeOptions};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{Channel, ExchangeKind};
+use lapin::ExchangeKind;
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable};
 
-use super::Link;
-use super::connection::Connection;
-use super::error::{Error, step};
+use super::error::Error;
+use super::transport::{Connection, Link};
 use crate::config::{Broadcast, Names, Queue, QueueType, Target};
 
 /// RabbitMQ 4 deletes a message after 20 deliveries by default, and 3.x reads "no limit" (-1) as 0.
@@ -28,11 +27,6 @@ pub struct Topology {
     /// Targets that were declared and bound, and have not failed since.
     ready: Mutex<HashSet<Target>>,
     declaring: tokio::sync::Mutex<()>,
-}
-
-/// Names were checked against the limit when the settings loaded.
-pub(super) fn short(name: &str) -> ShortString {
-    ShortString::truncated(name)
 }
 
 /// The queue that this connection consumes as the source: its own, for a broadcast.
@@ -63,14 +57,14 @@ impl Topology {
     }
 
     async fn prepare_replica(&self, broadcast: &Broadcast) -> Result<(), Error> {
-        let name = &source_name(&self.queue, &*self.link.connection()?);
+        let connection = self.link.connection()?;
+        let name = &source_name(&self.queue, &connection);
         let mut arguments = arguments(QueueType::Classic);
         arguments.insert("x-max-length".into(), AMQPValue::LongInt(broadcast.max_length.into()));
         arguments.insert("x-overflow".into(), text("drop-head"));
-        let options = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
-        self.declare_queue(name, options, arguments).await?;
+        connection.declare_queue(name, QueueDeclareOptions::exclusive(), arguments).await?;
         for key in &broadcast.routing_keys {
-            self.bind(name, &broadcast.exchange, key).await?;
+            connection.bind_queue(name, &broadcast.exchange, key).await?;
         }
         Ok(())
     }
@@ -83,11 +77,19 @@ impl Topology {
         let Some(declare) = &self.queue.declare else {
             return self.count_source().await.map(drop);
         };
+        let connection = self.link.connection()?;
         if self.count(source).await?.is_none() {
-            self.declare_queue(source, durable(), arguments(declare.kind.unwrap_or_default())).await?;
+            connection
+                .declare_queue(
+                    source,
+                    QueueDeclareOptions::durable(),
+                    arguments(declare.kind.unwrap_or_default()),
+                )
+                .await?;
         }
         for binding in declare.bindings.iter().flatten() {
-            self.bind(source, &binding.exchange, binding.routing_key.as_deref().unwrap_or_default()).await?;
+            let key = binding.routing_key.as_deref().unwrap_or_default();
+            connection.bind_queue(source, &binding.exchange, key).await?;
         }
         Ok(())
     }
@@ -127,12 +129,13 @@ impl Topology {
             return Ok(());
         }
         let (name, exchange) = (self.names().queue(target), self.names().exchange());
-        self.declare_exchange(&exchange).await?;
+        let connection = self.link.connection()?;
+        connection.declare_exchange(&exchange, ExchangeKind::Direct).await?;
         // Somebody else's dead-letter queue is used as it is.
         if target != Target::Dead || self.count(&name).await?.is_none() {
-            self.declare_queue(&name, durable(), self.arguments(target)).await?;
+            connection.declare_queue(&name, QueueDeclareOptions::durable(), self.arguments(target)).await?;
         }
-        self.bind(&name, &exchange, &name).await?;
+        connection.bind_queue(&name, &exchange, &name).await?;
         self.ready().insert(target);
         Ok(())
     }
@@ -150,54 +153,10 @@ impl Topology {
         arguments
     }
 
-    async fn ask<T, F>(&self, what: String, request: impl FnOnce(Channel) -> F) -> Result<T, Error>
-    where
-        F: Future<Output = lapin::Result<T>>,
-    {
-        self.link.connection()?.with_channel(|channel| step(&what, request(channel))).await
-    }
-
-    async fn declare_exchange(&self, name: &str) -> Result<(), Error> {
-        self.ask(format!("declare exchange {name}"), |channel| async move {
-            declare_copy_exchange(&channel, name, ExchangeKind::Direct).await
-        })
-        .await
-    }
-
-    async fn declare_queue(
-        &self,
-        name: &str,
-        options: QueueDeclareOptions,
-        arguments: FieldTable,
-    ) -> Result<(), Error> {
-        self.ask(format!("declare queue {name}"), |channel| async move {
-            channel.queue_declare(short(name), options, arguments).await.map(drop)
-        })
-        .await
-    }
-
-    async fn bind(&self, queue: &str, exchange: &str, key: &str) -> Result<(), Error> {
-        self.ask(format!("bind queue {queue} to exchange {exchange}"), |channel| async move {
-            channel
-                .queue_bind(
-                    short(queue),
-                    short(exchange),
-                    short(key),
-                    QueueBindOptions::default(),
-                    FieldTable::default(),
-                )
-                .await
-        })
-        .await
-    }
-
     /// `None` if there is no such queue, which the broker logs as an error.
     pub async fn count(&self, name: &str) -> Result<Option<Counts>, Error> {
         let options = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
-        let found = self.ask(format!("look at queue {name}"), |channel| async move {
-            channel.queue_declare(short(name), options, FieldTable::default()).await
-        });
-        match found.await {
+        match self.link.connection()?.declare_queue(name, options, FieldTable::default()).await {
             Ok(queue) => Ok(Some(Counts {
                 messages: queue.message_count().into(),
                 consumers: queue.consumer_count().into(),
@@ -234,29 +193,8 @@ impl Topology {
     }
 
     pub(super) async fn clear_pause_mark(&self) -> Result<(), Error> {
-        let name = &self.names().queue(Target::PauseMark);
-        self.ask(format!("purge queue {name}"), |channel| async move {
-            channel.queue_purge(short(name), QueuePurgeOptions::default()).await.map(drop)
-        })
-        .await
+        self.link.connection()?.purge_queue(&self.names().queue(Target::PauseMark)).await
     }
-}
-
-/// It is its own alternate: under an alternate-exchange policy, an unroutable copy would otherwise
-/// be confirmed and not returned.
-pub(super) async fn declare_copy_exchange(
-    channel: &Channel,
-    name: &str,
-    kind: ExchangeKind,
-) -> lapin::Result<()> {
-    let mut arguments = FieldTable::default();
-    arguments.insert("alternate-exchange".into(), text(name));
-    let options = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
-    channel.exchange_declare(short(name), kind, options, arguments).await
-}
-
-fn durable() -> QueueDeclareOptions {
-    QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() }
 }
 
 fn text(text: &str) -> AMQPValue {

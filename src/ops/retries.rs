@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::broker::{AckHandle, Broker, Chute, Error, Reader, Taken, Topology, generated_id};
+use crate::broker::{
+    AckHandle, Broker, BulkPublisher, Error, QueueReader, Taken, Topology, ack_proven, generated_id,
+};
 use crate::config::{Queue, Target};
 use crate::message::{Arrival, Lane, Message, RawMessage};
 use crate::pace::Pace;
@@ -121,12 +123,12 @@ impl<'a> Retries<'a> {
             return Ok(());
         }
         let total = self.moved + found.iter().map(|(_, count)| count).sum::<u64>();
-        let mut chute = Chute::open(&self.broker.publishing, self.queue.name(), destination).await?;
+        let publisher = BulkPublisher::open(&self.broker.publishing, self.queue.name(), destination).await?;
         let moving = async {
             for (name, count) in found {
-                let reader = Reader::open(&self.broker.consuming, &name).await?;
+                let mut reader = QueueReader::open(&self.broker.consuming, &name).await?;
                 let end = self.moved + count;
-                while self.moved < end && self.move_batch(&reader, &mut chute, end - self.moved).await? {
+                while self.moved < end && self.move_batch(&mut reader, &publisher, end - self.moved).await? {
                     (self.progress)(self.moved, total);
                     if releasing {
                         self.refuse_if_consumed().await?;
@@ -136,12 +138,17 @@ impl<'a> Retries<'a> {
             Ok(())
         };
         let moved = moving.await;
-        chute.close().await;
+        publisher.close().await;
         moved
     }
 
     /// Copy, confirm, ack. Returns whether there was anything to move.
-    async fn move_batch(&mut self, reader: &Reader, chute: &mut Chute, most: u64) -> Result<bool, Error> {
+    async fn move_batch(
+        &mut self,
+        reader: &mut QueueReader,
+        publisher: &BulkPublisher,
+        most: u64,
+    ) -> Result<bool, Error> {
         let most = self.pace.burst().min(MAX_BATCH).min(most.try_into().unwrap_or(usize::MAX));
         tokio::time::sleep(self.pace.book(most, Instant::now())).await;
         let (mut copies, mut handles, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -152,13 +159,8 @@ impl<'a> Retries<'a> {
             copies.push(copy);
             handles.push(handle);
         }
-        let (proofs, sent) = chute.send(&copies).await;
-        for (handle, proof) in handles.into_iter().zip(proofs) {
-            if let Some(proof) = proof {
-                handle.ack(proof).await;
-                self.moved += 1;
-            }
-        }
+        let (proofs, sent) = publisher.send(&copies).await;
+        self.moved += ack_proven(handles, proofs).await;
         sent.map(|()| !copies.is_empty())
     }
 

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::{DlqLock, Error, Filter, JobHandle, Partial, Tally};
 use crate::bounded;
-use crate::broker::Chute;
+use crate::broker::BulkPublisher;
 use crate::message::{DeadLetter, RawMessage};
 
 const MIB: u64 = 1024 * 1024;
@@ -84,16 +84,16 @@ impl<'a> Import<'a> {
     pub async fn run(&mut self, lock: &DlqLock, handle: &JobHandle) -> Result<Tally, Error> {
         handle.note(|tally| *tally = Tally { total: self.chosen, ..Tally::default() });
         lock.counts().await?;
-        let mut chute = lock.chute_to(lock.dlq()).await?;
-        let outcome = self.publish(&mut chute, handle).await;
-        chute.close().await;
+        let publisher = lock.publisher_to(lock.dlq()).await?;
+        let outcome = self.publish(&publisher, handle).await;
+        publisher.close().await;
         handle.note(|tally| tally.partial = (tally.done < tally.total).then_some(Partial::Stopped));
         let (count, problem) = (handle.now().done, outcome.as_ref().err().map(Error::to_string));
         info!(queue = self.queue, count, file = self.name, problem, "imported dead letters");
         outcome.map(|()| handle.now())
     }
 
-    async fn publish(&mut self, chute: &mut Chute, handle: &JobHandle) -> Result<(), Error> {
+    async fn publish(&mut self, publisher: &BulkPublisher, handle: &JobHandle) -> Result<(), Error> {
         let (queue, chosen) = (self.queue, self.chosen.try_into().unwrap_or(usize::MAX));
         let mut letters = self.letters()?.take(chosen).peekable();
         while letters.peek().is_some() && !handle.is_stopped() {
@@ -103,7 +103,7 @@ impl<'a> Import<'a> {
                 bytes += letter.message.body.len();
                 batch.push((letter.message.route.routing_key.clone(), letter.raw(queue)));
             }
-            let (proofs, sent) = chute.send(&batch).await;
+            let (proofs, sent) = publisher.send(&batch).await;
             let confirmed = proofs.iter().flatten().count() as u64;
             handle.note(|tally| (tally.read, tally.done) = (tally.read + confirmed, tally.done + confirmed));
             sent?;

@@ -11,7 +11,7 @@ use tracing::{debug, info};
 
 use super::scan::{Batch, Scan};
 use super::{Backup, DlqLock, Error, Filter, JobHandle, Partial, Tally};
-use crate::broker::{Chute, Taken};
+use crate::broker::{BulkPublisher, Taken};
 use crate::message::{DeadLetter, Message, Origin, hash_of};
 use crate::pace::Pace;
 
@@ -56,7 +56,7 @@ struct Held {
 }
 
 struct Replay {
-    chute: Chute,
+    publisher: BulkPublisher,
     pace: Pace,
     body: Option<Bytes>,
     began: SystemTime,
@@ -86,7 +86,7 @@ impl Job<'_> {
     async fn prepare_and_go(&self, total: u64) -> Result<(), Error> {
         let mut replay = match &self.kind {
             JobKind::Replay { rate, body } => Some(Replay {
-                chute: self.lock.chute_to(&self.lock.replay_target().await?).await?,
+                publisher: self.lock.publisher_to(&self.lock.replay_target().await?).await?,
                 pace: Pace::new(*rate),
                 body: body.clone(),
                 began: SystemTime::now(),
@@ -101,7 +101,7 @@ impl Job<'_> {
         };
         let outcome = outcome.await;
         if let Some(replay) = replay {
-            replay.chute.close().await;
+            replay.publisher.close().await;
         }
         outcome
     }
@@ -230,7 +230,7 @@ impl Job<'_> {
                 (letter.message.route.routing_key.clone(), letter.replayed(self.lock.source(), edit.clone()))
             };
             let copies: Vec<_> = burst.iter().map(|(letter, _)| copy(letter)).collect();
-            let (proofs, sent) = replay.chute.send(&copies).await;
+            let (proofs, sent) = replay.publisher.send(&copies).await;
             for ((letter, taken), proof) in burst.iter_mut().zip(proofs) {
                 let Some((proof, taken)) = proof.and_then(|proof| Some((proof, taken.take()?))) else {
                     continue;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Error;
-use crate::broker::{self, Broker, Chute, Counts, Topology};
+use crate::broker::{self, Broker, BulkPublisher, Counts, Topology};
 use crate::config::{self, Queue, Target};
 
 /// How long somebody else may take to finish before the queue counts as busy.
@@ -86,8 +86,8 @@ impl DlqLock {
         }
     }
 
-    pub(super) async fn chute_to(&self, queue: &str) -> Result<Chute, Error> {
-        Ok(Chute::open(&self.broker.publishing, self.source(), queue).await?)
+    pub(super) async fn publisher_to(&self, queue: &str) -> Result<BulkPublisher, Error> {
+        Ok(BulkPublisher::open(&self.broker.publishing, self.source(), queue).await?)
     }
 
     pub(super) async fn is_ordered(&self) -> Result<bool, Error> {

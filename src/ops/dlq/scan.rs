@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::{DlqLock, Error};
-use crate::broker::{Chute, Reader, Taken};
+use crate::broker::{BulkPublisher, QueueReader, Taken, ack_proven};
 use crate::message::RawMessage;
 
 /// The most messages in a batch. Two batches are unacked at a time.
@@ -18,8 +18,8 @@ const BATCH_BYTES: u64 = 4 * 1024 * 1024;
 const OVERTAKES: u64 = 8;
 
 pub(super) struct Scan {
-    reader: Reader,
-    back: Chute,
+    reader: QueueReader,
+    back: BulkPublisher,
     course: Course,
     asked: u16,
 }
@@ -69,8 +69,8 @@ pub(super) struct Batch {
 impl Scan {
     /// It covers the `total` messages that are there now. Call [`Self::end`] whatever happens.
     pub async fn begin(lock: &DlqLock, total: u64) -> Result<Self, Error> {
-        let reader = Reader::open(&lock.broker.consuming, &lock.dlq).await?;
-        Ok(Self { reader, back: lock.chute_to(&lock.dlq).await?, course: Course::new(total), asked: 0 })
+        let reader = QueueReader::open(&lock.broker.consuming, &lock.dlq).await?;
+        Ok(Self { reader, back: lock.publisher_to(&lock.dlq).await?, course: Course::new(total), asked: 0 })
     }
 
     pub fn left(&self) -> u64 {
@@ -116,11 +116,7 @@ impl Scan {
             sent = sent.and(sent_too);
         }
         self.course.put_back = (self.course.put_back + taken.len() as u64).min(self.course.total);
-        for (taken, proof) in taken.into_iter().zip(proofs) {
-            if let Some(proof) = proof {
-                taken.handle.ack(proof).await;
-            }
-        }
+        ack_proven(taken.into_iter().map(|taken| taken.handle).collect(), proofs).await;
         Ok(sent?)
     }
 

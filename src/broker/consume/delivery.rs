@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lapin::options::BasicAckOptions;
-use lapin::{Acker, ChannelStatus};
+use futures_util::future::join_all;
+use lapin::ChannelStatus;
 
-use super::acks::Acks;
-use super::shield;
-use super::siphon::RawDelivery;
-use super::subscription::SharedChannel;
+use super::channel::ConsumingChannel;
+use crate::broker::transport::RawDelivery;
 use crate::message::{Arrival, Custody, Lane, Message, Properties, RawMessage, Route, Value, wire};
 
 /// Where the properties of an undecodable message are kept, as they were encoded.
@@ -30,9 +28,9 @@ pub struct Delivery {
 
 /// Dropping a handle acks nothing. There is no nack: that would count towards a delivery limit.
 pub struct AckHandle {
-    way: Way,
+    tag: u64,
     /// It stays open while the handle lives.
-    channel: Arc<SharedChannel>,
+    channel: Arc<ConsumingChannel>,
 }
 
 /// Tells whether a consuming channel is gone, and does not keep it open.
@@ -46,32 +44,17 @@ impl ChannelWatch {
     }
 }
 
-enum Way {
-    Singly(Acker),
-    /// With a subscription's other acks, by its tag.
-    Gathered(Arc<Acks>, u64),
-}
-
 impl Delivery {
     /// It keeps going back to a source queue that may delete it at a delivery limit.
     pub fn is_endangered(&self) -> bool {
         self.lane == Lane::Source && self.returns > 1
     }
 
-    pub(super) fn new(
-        raw: RawDelivery,
-        queue: &str,
-        lane: Lane,
-        channel: &Arc<SharedChannel>,
-        acks: &Arc<Acks>,
-    ) -> Self {
-        let RawDelivery { tag, redelivered, route, properties, body } = raw;
-        acks.received(tag);
-        let handle = AckHandle { way: Way::Gathered(acks.clone(), tag), channel: channel.clone() };
-        let (raw_message, undecodable) = raw_message(properties, body);
-        let returns = raw_message.delivery_count().filter(|_| redelivered).unwrap_or(0);
-        let arrival = Arrival { queue, lane, route, redelivered };
-        let message = Message::read(raw_message, arrival, generated_id);
+    pub(super) fn new(raw: RawDelivery, queue: &str, lane: Lane, channel: &Arc<ConsumingChannel>) -> Self {
+        let redelivered = raw.redelivered;
+        let Taken { raw, route, undecodable, handle } = Taken::new(raw, channel);
+        let returns = raw.delivery_count().filter(|_| redelivered).unwrap_or(0);
+        let message = Message::read(raw, Arrival { queue, lane, route, redelivered }, generated_id);
         Self { message, lane, redelivered, returns, undecodable, handle }
     }
 }
@@ -85,53 +68,52 @@ pub fn generated_id() -> Bytes {
 pub struct Taken {
     pub raw: RawMessage,
     pub route: Route,
+    undecodable: bool,
     pub handle: AckHandle,
 }
 
 impl Taken {
-    pub(super) fn new(raw: lapin::message::Delivery, channel: Arc<SharedChannel>) -> Self {
-        let (route, encoded) = shield::reveal(&raw);
-        let (raw_message, _) = raw_message(encoded, raw.data);
-        let handle = AckHandle { way: Way::Singly(raw.acker), channel };
-        Self { raw: raw_message, route, handle }
+    pub(super) fn new(raw: RawDelivery, channel: &Arc<ConsumingChannel>) -> Self {
+        let RawDelivery { tag, route, properties: encoded, body, .. } = raw;
+        channel.acks.received(tag);
+        let decoded = wire::decode(encoded.clone());
+        let undecodable = decoded.is_none();
+        let properties = decoded.unwrap_or_else(|| {
+            let mut properties = Properties::default();
+            properties.set_header(RAW_PROPERTIES, Value::Bytes(encoded));
+            properties
+        });
+        let handle = AckHandle { tag, channel: channel.clone() };
+        Self { raw: RawMessage { properties, body: body.into() }, route, undecodable, handle }
     }
 }
 
-/// Also tells whether the properties could not be decoded.
-fn raw_message(encoded: Bytes, body: Vec<u8>) -> (RawMessage, bool) {
-    let decoded = wire::decode(encoded.clone());
-    let undecodable = decoded.is_none();
-    let properties = decoded.unwrap_or_else(|| {
-        let mut properties = Properties::default();
-        properties.set_header(RAW_PROPERTIES, Value::Bytes(encoded));
-        properties
-    });
-    (RawMessage { properties, body: body.into() }, undecodable)
+/// Acks, all at once, the messages that have a proof. Returns how many do.
+pub async fn ack_proven(handles: Vec<AckHandle>, proofs: Vec<Option<impl Custody>>) -> u64 {
+    let acks = handles.into_iter().zip(proofs).filter_map(|(handle, proof)| Some(handle.ack(proof?)));
+    join_all(acks).await.len() as u64
 }
 
 impl AckHandle {
     /// Returns false if the broker had already taken the message back.
     pub async fn ack(self, _proof: impl Custody) -> bool {
-        match &self.way {
-            Way::Gathered(acks, tag) => !self.is_void() && acks.ack(*tag).await,
-            Way::Singly(acker) => acker.ack(BasicAckOptions::default()).await.unwrap_or(false),
-        }
+        !self.is_void() && self.channel.acks.ack(self.tag).await
     }
 
     /// The channel is gone, so the broker has the message again.
     pub fn is_void(&self) -> bool {
-        !self.channel.0.status().connected()
+        !self.channel.amqp.status().connected()
     }
 
     /// Unique in the process, unlike the channel's number.
     #[allow(dead_code)]
     pub fn channel_id(&self) -> u64 {
-        self.channel.1
+        self.channel.id
     }
 
     #[allow(dead_code)]
     pub fn watch_channel(&self) -> ChannelWatch {
-        ChannelWatch(self.channel.0.status().clone())
+        ChannelWatch(self.channel.amqp.status().clone())
     }
 
     pub async fn voided(&self) {

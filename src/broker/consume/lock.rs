@@ -6,14 +6,14 @@
 
 use std::sync::Arc;
 
-use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
+use lapin::options::QueueDeclareOptions;
 
-use super::connection::Connection;
-use super::error::{Error, step};
-use super::topology::{arguments, short};
+use crate::broker::error::Error;
+use crate::broker::topology::arguments;
+use crate::broker::transport::Connection;
 use crate::config::QueueType;
 
-pub(super) struct Lock {
+pub struct Lock {
     connection: Arc<Connection>,
     name: String,
 }
@@ -21,12 +21,9 @@ pub(super) struct Lock {
 impl Lock {
     /// Fails with [`Error::Locked`] if another connection has it.
     pub async fn take(connection: Arc<Connection>, name: String) -> Result<Self, Error> {
-        let (queue, what) = (short(&name), format!("declare queue {name}"));
-        let options = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
-        let declare = async |channel: lapin::Channel| {
-            step(&what, channel.queue_declare(queue, options, arguments(QueueType::Classic))).await
-        };
-        let taken = connection.with_channel(declare).await;
+        let taken = connection
+            .declare_queue(&name, QueueDeclareOptions::exclusive(), arguments(QueueType::Classic))
+            .await;
         let lock = Self { connection, name };
         if matches!(taken, Err(Error::Unanswered(_))) {
             lock.force_release();
@@ -35,17 +32,13 @@ impl Lock {
     }
 
     pub async fn release(self) {
-        let queue = short(&self.name);
-        let delete = async |channel: lapin::Channel| {
-            step("release the lock", channel.queue_delete(queue, QueueDeleteOptions::default())).await
-        };
-        if self.connection.with_channel(delete).await.is_err() {
+        if self.connection.delete_queue(&self.name).await.is_err() {
             self.force_release();
         }
     }
 
     /// A lock with no consumer would stop every replica. It goes with its connection.
     fn force_release(&self) {
-        self.connection.sever();
+        self.connection.abort();
     }
 }

@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::connection::Connection;
-use super::error::{Error, describe};
 use crate::backoff::Backoff;
+use crate::broker::error::{Error, describe};
 use crate::config;
 
 const RECONNECTING: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
@@ -21,11 +21,11 @@ const RECONNECTING: Backoff = Backoff::new(Duration::from_millis(100), Duration:
 /// A connection that dies younger than this does not reset the backoff.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
 
-/// The client does not announce every way in which a connection ends.
-const PULSE: Duration = Duration::from_secs(1);
+/// lapin does not announce every way in which a connection ends.
+const LOSS_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub(super) struct LinkState {
+pub struct LinkState {
     pub connection: Option<Arc<Connection>>,
     /// Why the broker does not read this connection.
     pub blocked: Option<String>,
@@ -36,31 +36,31 @@ pub(super) struct LinkState {
 #[derive(Clone)]
 pub struct Link {
     state: watch::Receiver<LinkState>,
-    keeper: AbortHandle,
+    task: AbortHandle,
 }
 
 impl Link {
-    pub(super) fn keep(config: Arc<config::Broker>, purpose: &'static str) -> Self {
+    pub fn keep(config: Arc<config::Broker>, purpose: &'static str) -> Self {
         let (sender, state) = watch::channel(LinkState::default());
-        Self { state, keeper: tokio::spawn(keep(config, purpose, sender)).abort_handle() }
+        Self { state, task: tokio::spawn(keep(config, purpose, sender)).abort_handle() }
     }
 
-    pub(super) fn state(&self) -> LinkState {
+    pub fn state(&self) -> LinkState {
         self.state.borrow().clone()
     }
 
-    pub(super) fn connection(&self) -> Result<Arc<Connection>, Error> {
+    pub fn connection(&self) -> Result<Arc<Connection>, Error> {
         self.state.borrow().connection.clone().ok_or(Error::Disconnected)
     }
 
-    pub(super) async fn changed(&mut self) {
+    pub async fn changed(&mut self) {
         if self.state.changed().await.is_err() {
             std::future::pending().await
         }
     }
 
     /// Waits until a node has taken the connection, or all have refused it.
-    pub(super) async fn first_answer(&self) -> Result<(), Error> {
+    pub async fn first_answer(&self) -> Result<(), Error> {
         let mut state = self.state.clone();
         let state = state.wait_for(|state| state.connection.is_some() || state.problem.is_some()).await;
         state
@@ -70,8 +70,8 @@ impl Link {
             .map_or(Ok(()), |problem| Err(Error::Failed(problem)))
     }
 
-    pub(super) async fn close(&self) {
-        self.keeper.abort();
+    pub async fn close(&self) {
+        self.task.abort();
         if let Ok(connection) = self.connection() {
             connection.close().await;
         }
@@ -96,7 +96,7 @@ async fn keep(config: Arc<config::Broker>, purpose: &'static str, state: watch::
                 state
                     .send_replace(LinkState { connection: Some(connection.clone()), ..LinkState::default() });
                 let cause = watch_until_lost(&connection, purpose, &state).await;
-                connection.sever();
+                connection.abort();
                 down(format!("lost the connection to {node}: {cause}"));
                 if since.elapsed() >= STEADY_AFTER {
                     backoff.reset();
@@ -123,7 +123,7 @@ async fn watch_until_lost(
     let mut events = pin!(connection.amqp.events_listener().chain(futures_util::stream::pending()));
     let connected = || connection.amqp.status().connected();
     loop {
-        match timeout(PULSE, events.next()).await.ok().flatten() {
+        match timeout(LOSS_CHECK, events.next()).await.ok().flatten() {
             Some(Event::Error(error)) if !connected() => return describe(&error),
             Some(Event::ConnectionBlocked(reason)) => {
                 warn!(connection = purpose, reason, "the broker takes no messages until its alarm ends");

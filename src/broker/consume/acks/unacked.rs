@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub struct Unacked {
     /// Every tag up to this one has been seen.
     seen_through: u64,
     unsettled: BTreeSet<u64>,
@@ -14,12 +14,12 @@ pub(super) struct Tally {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ack {
+pub struct Ack {
     pub tag: u64,
     pub multiple: bool,
 }
 
-impl Tally {
+impl Unacked {
     pub fn received(&mut self, tag: u64) {
         self.seen_through += u64::from(tag == self.seen_through + 1);
         self.unsettled.insert(tag);
@@ -54,11 +54,11 @@ mod tests {
 
     #[test]
     fn a_finished_run_is_one_ack_and_those_behind_a_slow_message_go_singly() {
-        let mut tally = Tally::default();
-        (1..=6).for_each(|tag| tally.received(tag));
-        [2, 6, 1, 3, 5].into_iter().for_each(|tag| tally.settle(tag));
+        let mut unacked = Unacked::default();
+        (1..=6).for_each(|tag| unacked.received(tag));
+        [2, 6, 1, 3, 5].into_iter().for_each(|tag| unacked.settle(tag));
         let acks = [(3, true), (6, false), (5, false)].map(|(tag, multiple)| Ack { tag, multiple });
-        assert_eq!(tally.take_acks(), acks);
+        assert_eq!(unacked.take_acks(), acks);
     }
 
     proptest! {
@@ -67,8 +67,8 @@ mod tests {
         /// The broker closes the channel on a tag that it does not know.
         #[test]
         fn the_broker_forgets_exactly_what_is_settled(events in prop::collection::vec((0..20u8, any::<Index>()), 0..300)) {
-            let (mut tally, mut last_tag) = (Tally::default(), 0);
-            let (mut on_broker, mut in_hand, mut never_seen) = (BTreeSet::new(), Vec::new(), Vec::new());
+            let (mut unacked, mut last_tag) = (Unacked::default(), 0);
+            let (mut on_broker, mut held, mut never_seen) = (BTreeSet::new(), Vec::new(), Vec::new());
             for (event, which) in events {
                 match event {
                     0..8 => {
@@ -77,17 +77,17 @@ mod tests {
                         if event == 0 && last_tag > 40 {
                             never_seen.push(last_tag);
                         } else {
-                            tally.received(last_tag);
-                            in_hand.push(last_tag);
+                            unacked.received(last_tag);
+                            held.push(last_tag);
                         }
                     }
-                    8..17 if !in_hand.is_empty() => tally.settle(in_hand.remove(which.index(in_hand.len()))),
+                    8..17 if !held.is_empty() => unacked.settle(held.remove(which.index(held.len()))),
                     _ => {
-                        for Ack { tag, multiple } in tally.take_acks() {
+                        for Ack { tag, multiple } in unacked.take_acks() {
                             prop_assert!(on_broker.remove(&tag));
                             on_broker.retain(|other| !multiple || *other > tag);
                         }
-                        prop_assert_eq!(&on_broker, &in_hand.iter().chain(&never_seen).copied().collect());
+                        prop_assert_eq!(&on_broker, &held.iter().chain(&never_seen).copied().collect());
                     }
                 }
             }

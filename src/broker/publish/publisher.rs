@@ -1,7 +1,7 @@
 //! Publishes for the app, on connections that nothing else uses: one to each node.
 
-mod attempt;
 mod nodes;
+mod tries;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,14 +10,13 @@ use futures_util::future::{join_all, select_all};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::Link;
-use super::connection::Connection;
-use super::header_frame::DIRECT_REPLY_TO;
+use super::content::DIRECT_REPLY_TO;
+use crate::broker::transport::{Connection, Link};
 use crate::config;
 use crate::message::Outgoing;
 use crate::telemetry::PublishingStatus;
-use attempt::{Failure, attempt, attempt_alone};
 use nodes::Nodes;
+use tries::{TryError, try_isolated, try_on};
 
 const TRIES: usize = 3;
 
@@ -25,7 +24,7 @@ const TRIES: usize = 3;
 const MAX_SHARED_BYTES: usize = 1024 * 1024;
 
 /// How long one publish waits for connections in all, so that it rides out a reconnect.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CONNECTION_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -57,8 +56,8 @@ impl Publisher {
     /// Starts connecting, and reconnects for ever.
     pub fn connect(config: &config::Broker) -> Self {
         let link = |node: &config::Node| {
-            let alone = config::Broker { nodes: vec![node.clone()], ..config.clone() };
-            Link::keep(Arc::new(alone), "publishing for the app")
+            let single = config::Broker { nodes: vec![node.clone()], ..config.clone() };
+            Link::keep(Arc::new(single), "publishing for the app")
         };
         Self {
             config: config.clone(),
@@ -69,56 +68,58 @@ impl Publisher {
 
     /// Returns once the broker has confirmed that it routed the message.
     pub async fn publish(&self, message: &Outgoing) -> Result<(), PublishError> {
-        let (mut tried, mut problems, mut patience) = (Vec::new(), Vec::new(), PATIENCE);
+        let (mut tried, mut problems, mut wait_left) = (Vec::new(), Vec::new(), CONNECTION_WAIT);
         // RabbitMQ 3.13 closes the connection over a direct reply whose address is malformed.
-        let mut alone = message.exchange.is_empty() && message.routing_key.starts_with(DIRECT_REPLY_TO);
-        alone |= message.raw.body.len() > MAX_SHARED_BYTES;
+        let mut isolated = message.exchange.is_empty() && message.routing_key.starts_with(DIRECT_REPLY_TO);
+        isolated |= message.raw.body.len() > MAX_SHARED_BYTES;
         while tried.len() < TRIES {
             let asked = Instant::now();
-            let (node, connection) = match timeout(patience, self.next_node(&tried)).await {
+            let (node, connection) = match timeout(wait_left, self.next_node(&tried)).await {
                 Ok(Some(found)) => found,
-                _ if tried.is_empty() => return Err(PublishError::NotSent(self.obstacles())),
+                _ if tried.is_empty() => return Err(PublishError::NotSent(self.problems())),
                 _ => {
-                    problems.push(self.obstacles());
+                    problems.push(self.problems());
                     break;
                 }
             };
             let began = Instant::now();
-            patience = patience.saturating_sub(began - asked);
+            wait_left = wait_left.saturating_sub(began - asked);
             tried.push(node);
-            let ended = match self.config.nodes.get(node).filter(|_| alone) {
-                Some(address) => attempt_alone(&self.config, address, message).await,
-                None => attempt(&connection, message).await,
+            let ended = match self.config.nodes.get(node).filter(|_| isolated) {
+                Some(address) => try_isolated(&self.config, address, message).await,
+                None => try_on(&connection, message).await,
             };
             match ended {
                 Ok(()) => {
                     self.nodes().confirmed(node, began, Instant::now());
                     return Ok(());
                 }
-                Err(Failure::Refused(refusal, why)) if problems.is_empty() => {
+                Err(TryError::Refused(refusal, why)) if problems.is_empty() => {
                     return Err(PublishError::Refused(refusal, why));
                 }
                 // An earlier try may have arrived.
-                Err(Failure::Refused(_, why)) => {
+                Err(TryError::Refused(_, why)) => {
                     problems.push(why);
                     break;
                 }
                 // An alarm holds for the whole cluster, so a resend would only be a duplicate.
-                Err(Failure::Blocked) => {
+                Err(TryError::Blocked) => {
                     problems.push(format!("{}: the broker has an alarm", connection.node));
                     break;
                 }
-                Err(Failure::Crashed(problem)) => {
+                Err(TryError::Crashed(problem)) => {
                     warn!(
                         id = message.id(),
-                        alone, problem, "the broker closed a connection during a publish"
+                        alone = isolated,
+                        problem,
+                        "the broker closed a connection during a publish"
                     );
                     problems.push(problem);
-                    if std::mem::replace(&mut alone, true) {
+                    if std::mem::replace(&mut isolated, true) {
                         break;
                     }
                 }
-                Err(Failure::Lost(problem)) => {
+                Err(TryError::Lost(problem)) => {
                     warn!(id = message.id(), tries = tried.len(), problem, "a publish was not confirmed");
                     self.nodes().failed(node, Instant::now());
                     problems.push(problem);
@@ -136,7 +137,7 @@ impl Publisher {
             let up: Vec<_> =
                 links.iter().map(|link| link.connection().ok().filter(|found| found.is_up())).collect();
             if up.iter().any(Option::is_some) {
-                let reads = |connection: &Arc<Connection>| !connection.amqp.status().blocked();
+                let reads = |connection: &Arc<Connection>| !connection.is_blocked();
                 let usable = up.iter().enumerate().filter(|(_, found)| found.as_ref().is_some_and(reads));
                 let node = self.nodes().choose(usable.map(|(node, _)| node), tried, Instant::now())?;
                 return Some((node, up.into_iter().nth(node)??));
@@ -149,7 +150,7 @@ impl Publisher {
         self.nodes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn obstacles(&self) -> String {
+    fn problems(&self) -> String {
         let problems: Vec<_> = self.status().into_iter().filter_map(|node| node.problem).collect();
         if problems.is_empty() { "no node has taken a connection".to_owned() } else { problems.join("; ") }
     }

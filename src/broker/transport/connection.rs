@@ -4,16 +4,16 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::{AsyncTcpStream, Channel, ConnectionProperties};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::error::{Error, describe, step};
-use super::pump::Outlets;
-use super::socket::{self, Socket};
+use super::socket;
+use super::socket_reader::{Inbox, Inboxes};
+use crate::broker::error::{Error, describe, step};
 use crate::config::{self, Node};
 use crate::net;
 
@@ -23,37 +23,43 @@ const HEARTBEAT_SECONDS: u16 = 10;
 const MAX_LENT_CHANNELS: usize = 64;
 
 pub struct Connection {
-    pub(super) node: String,
-    pub(super) amqp: lapin::Connection,
+    pub node: String,
+    pub amqp: lapin::Connection,
     /// Names its exclusive queues, which the broker may keep for a while after it is lost.
-    pub(super) token: String,
-    pub(super) outlets: Outlets,
-    socket: Severable,
-    idle_channels: Mutex<Vec<Channel>>,
+    pub token: String,
+    inboxes: Inboxes,
+    socket: SocketGuard,
+    aborted: AtomicBool,
+    idle_channels: Mutex<Vec<(Channel, Inbox)>>,
     lendable: Semaphore,
 }
 
-/// A second handle on the socket. The client cannot close a connection whose peer is silent.
-struct Severable {
-    stream: std::net::TcpStream,
-    severed: AtomicBool,
+/// A channel that its borrower has to itself. Unless it is given back it closes, since a late answer
+/// could be taken for the next borrower's.
+pub struct LentChannel<'a> {
+    pub channel: Channel,
+    pub inbox: Inbox,
+    connection: &'a Connection,
+    _permit: SemaphorePermit<'a>,
 }
 
-impl Severable {
-    fn sever(&self) {
-        self.severed.store(true, Ordering::Relaxed);
-        self.stream.shutdown(Shutdown::Both).ok();
+impl LentChannel<'_> {
+    pub fn give_back(self) {
+        self.connection.idle_channels().push((self.channel, self.inbox));
     }
 }
 
-impl Drop for Severable {
+/// A second handle on the socket. lapin cannot close a connection whose peer is silent.
+struct SocketGuard(std::net::TcpStream);
+
+impl Drop for SocketGuard {
     fn drop(&mut self) {
-        self.sever();
+        self.0.shutdown(Shutdown::Both).ok();
     }
 }
 
 impl Connection {
-    pub(super) async fn open(config: &config::Broker, node: &Node, purpose: &str) -> Result<Self, Error> {
+    pub async fn open(config: &config::Broker, node: &Node, purpose: &str) -> Result<Self, Error> {
         let problem =
             match tokio::time::timeout(CONNECT_DEADLINE, Self::handshake(config, node, purpose)).await {
                 Ok(Ok(connection)) => return Ok(connection),
@@ -76,10 +82,10 @@ impl Connection {
         uri.query.heartbeat = uri.query.heartbeat.filter(|seconds| *seconds > 0).or(Some(HEARTBEAT_SECONDS));
 
         let tcp = net::connect_tcp(&uri.authority.host, uri.authority.port).await?;
-        let socket = Severable { stream: tcp.as_fd().try_clone_to_owned()?.into(), severed: false.into() };
+        let socket = SocketGuard(tcp.as_fd().try_clone_to_owned()?.into());
         let stream = net::secure(tcp, &uri.authority.host, node.uses_tls().then_some(&config.tls)).await?;
-        let outlets = Outlets::default();
-        let stream = Mutex::new(Some(Socket::new(stream, outlets.clone())));
+        let inboxes = Inboxes::default();
+        let stream = Mutex::new(Some(socket::wrap(stream, inboxes.clone())));
         let hand_over = async move |_, _| {
             let stream = stream.lock().unwrap_or_else(PoisonError::into_inner).take();
             Ok(AsyncTcpStream::Plain(stream.ok_or(io::Error::from(io::ErrorKind::ConnectionAborted))?))
@@ -92,49 +98,55 @@ impl Connection {
             node: node.to_string(),
             amqp,
             token: format!("{:012x}", rand::random::<u64>() >> 16),
-            outlets,
+            inboxes,
             socket,
+            aborted: false.into(),
             idle_channels: Mutex::default(),
             lendable: Semaphore::new(lendable),
         })
     }
 
-    pub(super) async fn close(&self) {
+    pub async fn close(&self) {
         tokio::time::timeout(CLOSE_DEADLINE, self.amqp.close(REPLY_SUCCESS, "shutting down".into()))
             .await
             .ok();
-        self.sever();
+        self.abort();
     }
 
-    pub(super) fn sever(&self) {
-        self.socket.sever();
+    /// Shuts the socket down, with no goodbye.
+    pub fn abort(&self) {
+        self.aborted.store(true, Ordering::Relaxed);
+        self.socket.0.shutdown(Shutdown::Both).ok();
     }
 
     /// False as soon as it ends, which is before its link says so.
-    pub(super) fn is_up(&self) -> bool {
-        !self.socket.severed.load(Ordering::Relaxed) && self.amqp.status().connected()
+    pub fn is_up(&self) -> bool {
+        !self.aborted.load(Ordering::Relaxed) && self.amqp.status().connected()
     }
 
-    pub(super) async fn open_channel(&self) -> Result<Channel, Error> {
-        step("open a channel", self.amqp.create_channel()).await
+    /// The broker has an alarm, and does not read this connection.
+    pub fn is_blocked(&self) -> bool {
+        self.amqp.status().blocked()
     }
 
-    /// Lends a channel to `work` alone. After a failure, or if `work` is dropped, it is not reused:
-    /// a late answer could be taken for the next borrower's.
-    pub(super) async fn with_channel<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
-        &self,
-        work: impl FnOnce(Channel) -> F,
-    ) -> Result<T, E> {
-        let _turn = self.lendable.acquire().await.map_err(|_| Error::Disconnected)?;
-        let idle = || self.idle_channels.lock().unwrap_or_else(PoisonError::into_inner);
-        let reused = idle().pop().filter(|channel| channel.status().connected());
-        let channel = match reused {
-            Some(channel) => channel,
+    pub async fn open_channel(&self) -> Result<(Channel, Inbox), Error> {
+        let channel = step("open a channel", self.amqp.create_channel()).await?;
+        let inbox = self.inboxes.open(channel.id());
+        Ok((channel, inbox))
+    }
+
+    pub async fn lend_channel(&self) -> Result<LentChannel<'_>, Error> {
+        let _permit = self.lendable.acquire().await.map_err(|_| Error::Disconnected)?;
+        let idle = self.idle_channels().pop().filter(|(channel, _)| channel.status().connected());
+        let (channel, inbox) = match idle {
+            Some(idle) => idle,
             None => self.open_channel().await?,
         };
-        let done = work(channel.clone()).await?;
-        idle().push(channel);
-        Ok(done)
+        Ok(LentChannel { channel, inbox, connection: self, _permit })
+    }
+
+    fn idle_channels(&self) -> MutexGuard<'_, Vec<(Channel, Inbox)>> {
+        self.idle_channels.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,0 +1,84 @@
+//! A channel on which messages arrive and are acked.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use lapin::protocol::constants::REPLY_SUCCESS;
+use lapin::{Channel, Consumer};
+use tokio::task::unconstrained;
+
+use super::acks::Acks;
+use crate::broker::error::{Error, step};
+use crate::broker::transport::{Connection, Inbox, RawDelivery, short};
+
+/// An ack has no answer, and a channel may still be holding some for a busy quorum queue. This
+/// pause before closing it is a precaution against those messages being delivered again.
+pub const ACK_LINGER: Duration = Duration::from_millis(250);
+
+/// Closes once its consumer and all its ack handles are gone.
+pub struct ConsumingChannel {
+    pub amqp: Channel,
+    /// Unique in the process, unlike the channel's number.
+    pub id: u64,
+    pub acks: Arc<Acks>,
+}
+
+impl ConsumingChannel {
+    /// `ack_window` is as for [`Acks::new`].
+    pub async fn open(connection: &Connection, ack_window: usize) -> Result<(Arc<Self>, Inbox), Error> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (amqp, inbox) = connection.open_channel().await?;
+        let (id, acks) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Acks::new(amqp.clone(), ack_window));
+        Ok((Arc::new(Self { amqp, id, acks }), inbox))
+    }
+
+    /// The deliveries go to the inbox. The consumer gets none, but learns of their end.
+    pub async fn consume(&self, queue: &str, tag: &str, prefetch: u16) -> Result<Consumer, Error> {
+        step("set prefetch", self.amqp.basic_qos(prefetch, Default::default())).await?;
+        let (channel, name, tag) = (self.amqp.clone(), short(queue), short(tag));
+        // The request outlives its deadline and its caller. Dropped before the answer, it would
+        // leave a consumer that holds messages and that nobody can cancel.
+        let request = tokio::spawn(async move {
+            channel.basic_consume(name, tag, Default::default(), Default::default()).await
+        });
+        step(&format!("consume {queue}"), async { request.await.map_err(std::io::Error::other)? }).await
+    }
+
+    pub async fn cancel(&self, tag: &str) -> Result<(), Error> {
+        step("cancel a consumer", self.amqp.basic_cancel(short(tag), Default::default())).await
+    }
+
+    /// Returns what the channel holds to its queue, in order.
+    pub async fn close(&self) {
+        step("close a channel", self.amqp.close(REPLY_SUCCESS, "done".into())).await.ok();
+    }
+}
+
+impl Drop for ConsumingChannel {
+    fn drop(&mut self) {
+        let channel = self.amqp.clone();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                tokio::time::sleep(ACK_LINGER).await;
+                drop(channel);
+            });
+        }
+    }
+}
+
+/// The next delivery. After the last, the error that ended the consumer, unless it was cancelled.
+pub fn poll_delivery(
+    inbox: &mut Inbox,
+    consumer: &mut Consumer,
+    cx: &mut Context<'_>,
+) -> Poll<Result<RawDelivery, Option<lapin::Error>>> {
+    // With its budget spent, Tokio would report no delivery, and the end could overtake some.
+    if let Poll::Ready(Some(raw)) = pin!(unconstrained(inbox.recv())).poll(cx) {
+        return Poll::Ready(Ok(raw));
+    }
+    consumer.poll_next_unpin(cx).map(|end| Err(end.and_then(Result::err)))
+}

@@ -1,0 +1,14 @@
+//! Takes messages from queues, and acks them.
+
+mod acks;
+mod channel;
+mod delivery;
+mod lock;
+mod queue_reader;
+mod subscription;
+
+pub use channel::ACK_LINGER;
+pub use delivery::{AckHandle, ChannelWatch, Delivery, Taken, ack_proven, generated_id};
+pub use lock::Lock;
+pub use queue_reader::QueueReader;
+pub use subscription::Subscription;

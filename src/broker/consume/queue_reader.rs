@@ -1,0 +1,80 @@
+//! Takes messages from any queue, never more than were asked for.
+//!
+//! Whatever is taken and not acked goes back when the reader and its ack handles are gone, and that
+//! counts towards a quorum queue's delivery limit.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::channel::{ConsumingChannel, poll_delivery};
+use super::delivery::Taken;
+use crate::broker::error::{Error, step};
+use crate::broker::transport::{Inbox, Link, short};
+
+/// A queue that sends nothing for this long has nothing more.
+const SILENCE: Duration = Duration::from_secs(3);
+
+pub struct QueueReader {
+    queue: String,
+    channel: Arc<ConsumingChannel>,
+    inbox: Inbox,
+    consumer: Option<lapin::Consumer>,
+}
+
+impl QueueReader {
+    pub async fn open(link: &Link, queue: &str) -> Result<Self, Error> {
+        let (channel, inbox) = ConsumingChannel::open(&*link.connection()?, 1).await?;
+        Ok(Self { queue: queue.to_owned(), channel, inbox, consumer: None })
+    }
+
+    /// The next message, if one is ready. It makes no consumer, so it suits a TTL queue.
+    pub async fn get(&mut self) -> Result<Option<Taken>, Error> {
+        let get = self.channel.amqp.basic_get(short(&self.queue), Default::default());
+        step(&format!("read {}", self.queue), get).await?;
+        Ok(self.arrived())
+    }
+
+    /// Starts a consumer for a batch of `count`, and ends the one before it. Each ack would earn
+    /// a consumer another message, so ack a batch only after the next `ask`, or after [`Self::stop`].
+    pub async fn ask(&mut self, count: u16) -> Result<(), Error> {
+        let consumer = self.channel.consume(&self.queue, "", count.max(1)).await?;
+        self.cancel().await?;
+        self.consumer = Some(consumer);
+        Ok(())
+    }
+
+    /// Up to `count` of the messages that were asked for; fewer if the queue runs dry.
+    pub async fn receive(&mut self, count: u16) -> Result<Vec<Taken>, Error> {
+        let Some(consumer) = &mut self.consumer else { return Ok(Vec::new()) };
+        let mut batch = Vec::new();
+        while batch.len() < count.into() {
+            match timeout(SILENCE, poll_fn(|cx| poll_delivery(&mut self.inbox, consumer, cx))).await {
+                Ok(Ok(raw)) => batch.push(Taken::new(raw, &self.channel)),
+                Ok(Err(Some(error))) => return Err(Error::doing(&format!("read {}", self.queue), &error)),
+                Ok(Err(None)) | Err(_) => break,
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Ends the consumer, and returns what it was sent and [`Self::receive`] has not given out.
+    pub async fn stop(&mut self) -> Result<Vec<Taken>, Error> {
+        self.cancel().await?;
+        Ok(std::iter::from_fn(|| self.arrived()).collect())
+    }
+
+    async fn cancel(&mut self) -> Result<(), Error> {
+        if let Some(consumer) = &self.consumer {
+            self.channel.cancel(consumer.tag().as_str()).await?;
+        }
+        self.consumer = None;
+        Ok(())
+    }
+
+    fn arrived(&mut self) -> Option<Taken> {
+        self.inbox.try_recv().ok().map(|raw| Taken::new(raw, &self.channel))
+    }
+}

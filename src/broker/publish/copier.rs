@@ -1,0 +1,78 @@
+//! Publishes one queue's copies, and knows for certain whether each one reached its target.
+
+mod batching;
+mod pause;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::confirm::{COPY_DEADLINE, Confirmed, InFlight, copy_failed};
+use super::content::{Content, header_room};
+use crate::broker::error::Error;
+use crate::broker::topology::Topology;
+use crate::broker::transport::{Connection, Link};
+use crate::config::Target;
+use crate::message::RawMessage;
+use batching::Batching;
+
+/// Copies in flight for one queue. Each has a channel to itself, so that a return fails no other.
+const MAX_IN_FLIGHT: u32 = 16;
+
+/// A large copy counts as several, since lapin holds a second copy of its body.
+const BYTES_PER_PERMIT: usize = 1024 * 1024;
+
+pub struct Copier {
+    link: Link,
+    topology: Arc<Topology>,
+    permits: Semaphore,
+    batching: Mutex<Batching>,
+}
+
+impl Copier {
+    pub fn new(link: Link, topology: Arc<Topology>) -> Self {
+        let batching = Mutex::new(Batching::new(topology.prefetch()));
+        Self { link, topology, permits: Semaphore::new(MAX_IN_FLIGHT as usize), batching }
+    }
+
+    /// One try. After a failure the next one declares and binds the target again.
+    pub async fn copy(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
+        self.topology.ensure(target).await?;
+        let join_batch = || self.batching.lock().unwrap_or_else(PoisonError::into_inner).join(Instant::now());
+        if let Some(at) = matches!(target, Target::Waiting(_)).then(join_batch).flatten() {
+            tokio::time::sleep_until(at.into()).await;
+        }
+        let permits =
+            u32::try_from(raw.body.len() / BYTES_PER_PERMIT).unwrap_or(u32::MAX).clamp(1, MAX_IN_FLIGHT);
+        let _permits = self.permits.acquire_many(permits).await.map_err(|_| Error::Disconnected)?;
+        let connection = self.link.connection()?;
+        self.publish(&connection, raw, target).await.inspect_err(|_| self.topology.invalidate(target))
+    }
+
+    async fn publish(
+        &self,
+        connection: &Connection,
+        raw: &RawMessage,
+        target: Target,
+    ) -> Result<Confirmed, Error> {
+        let names = self.topology.names();
+        let (exchange, queue) = (names.exchange(), names.queue(target));
+        let channel = connection.lend_channel().await?;
+        let content = Content::plain_or_wrapped(raw, header_room(connection))
+            .map_err(|why| copy_failed(&queue, why))?;
+        let mut publish = std::pin::pin!(async {
+            InFlight::write(channel, &exchange, vec![(queue.as_str().into(), content)]).await?.confirm().await
+        });
+        loop {
+            let was_blocked = connection.is_blocked();
+            match timeout(COPY_DEADLINE, &mut publish).await {
+                Ok(confirmed) => return confirmed.map_err(|error| error.copying_to(&queue)),
+                // The broker reads the copy when its alarm ends. Another would be a duplicate.
+                Err(_) if was_blocked || connection.is_blocked() => {}
+                Err(_) => return Err(copy_failed(&queue, format!("no confirm in {COPY_DEADLINE:?}"))),
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Publishes, each with a confirm: a queue's copies, an operator's batches, and the app's messages.
+
+mod bulk;
+mod confirm;
+mod content;
+mod copier;
+mod publisher;
+
+pub use bulk::BulkPublisher;
+pub use confirm::Confirmed;
+pub use copier::Copier;
+pub use publisher::{PublishError, Publisher, Refusal};

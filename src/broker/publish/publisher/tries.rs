@@ -1,0 +1,105 @@
+//! One try of one of the app's publishes, and what its failure means for the next.
+
+use std::time::Duration;
+
+use lapin::ErrorKind;
+use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
+use tokio::time::timeout;
+
+use super::Refusal;
+use crate::broker::error::{Error, describe};
+use crate::broker::publish::confirm::{ConfirmError, InFlight};
+use crate::broker::publish::content::{Content, Unpublishable, header_room};
+use crate::broker::transport::Connection;
+use crate::config::{self, Node};
+use crate::message::Outgoing;
+
+const DEADLINE: Duration = Duration::from_secs(3);
+
+pub(super) enum TryError {
+    /// Another try would end the same way.
+    Refused(Refusal, String),
+    /// The broker has an alarm, and reads the message when that ends.
+    Blocked,
+    /// The node is at fault, and may or may not have the message.
+    Lost(String),
+    /// The broker closed the connection with an error, which any message on it may have caused.
+    Crashed(String),
+}
+
+pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Result<(), TryError> {
+    let Outgoing { exchange, routing_key, raw, .. } = message;
+    let content = Content::plain(raw, header_room(connection)).map_err(|why| match why {
+        Unpublishable::TooLarge { .. } => TryError::Refused(Refusal::TooLarge, why.to_string()),
+        _ => TryError::Refused(Refusal::Invalid, why.to_string()),
+    })?;
+    let mut written = false;
+    let publish = async {
+        let channel = connection.lend_channel().await?;
+        let in_flight = InFlight::write(channel, exchange, vec![(routing_key.into(), content)]).await;
+        written = in_flight.is_ok();
+        Ok::<_, Error>(async { in_flight?.confirm().await }.await)
+    };
+    let problem = match timeout(DEADLINE, publish).await {
+        Ok(Ok(Ok(_confirmed))) => return Ok(()),
+        Ok(Ok(Err(ConfirmError::Returned))) => {
+            let why = format!("exchange `{exchange}` routes the key `{routing_key}` to no queue");
+            return Err(TryError::Refused(Refusal::Unroutable, why));
+        }
+        Ok(Ok(Err(ConfirmError::Nacked))) => {
+            let why = "a queue did not take the message; it may be full";
+            return Err(TryError::Refused(Refusal::Nacked, why.to_owned()));
+        }
+        Ok(Ok(Err(ConfirmError::Closed(error)))) => match refusal(&error) {
+            Some(refusal) => return Err(TryError::Refused(refusal, describe(&error))),
+            None if is_crash(&error) => {
+                return Err(TryError::Crashed(format!("{}: {}", connection.node, describe(&error))));
+            }
+            None => describe(&error),
+        },
+        Ok(Err(no_channel)) => no_channel.to_string(),
+        Err(_) if connection.is_blocked() => return Err(TryError::Blocked),
+        Err(_) => format!("no confirm in {DEADLINE:?}"),
+    };
+    // A late confirm can be one queue's fault. But a node that does not even read would leave
+    // bodies and half-open channels to pile up in lapin.
+    if !written {
+        connection.abort();
+    }
+    Err(TryError::Lost(format!("{}: {problem}", connection.node)))
+}
+
+/// As [`try_on`], on a connection that is opened for it, and so can break under nobody else.
+pub(super) async fn try_isolated(
+    config: &config::Broker,
+    node: &Node,
+    message: &Outgoing,
+) -> Result<(), TryError> {
+    let opened = timeout(DEADLINE, Connection::open(config, node, "publishing one message")).await;
+    let connection = opened
+        .map_err(|_| TryError::Lost(format!("{node}: no connection in {DEADLINE:?}")))?
+        .map_err(|error| TryError::Lost(error.to_string()))?;
+    let ended = try_on(&connection, message).await;
+    connection.close().await;
+    ended
+}
+
+fn is_crash(error: &lapin::Error) -> bool {
+    let ErrorKind::ProtocolError(error) = error.kind() else { return false };
+    matches!(error.kind(), AMQPErrorKind::Hard(kind) if *kind != AMQPHardError::CONNECTIONFORCED)
+}
+
+/// Why the broker closed the channel, if the message is the reason.
+fn refusal(error: &lapin::Error) -> Option<Refusal> {
+    let ErrorKind::ProtocolError(error) = error.kind() else { return None };
+    let AMQPErrorKind::Soft(kind) = error.kind() else { return None };
+    // One code stands for several causes.
+    let says = |words| error.get_message().as_str().starts_with(&format!("PRECONDITION_FAILED - {words}"));
+    Some(match kind {
+        AMQPSoftError::NOTFOUND => Refusal::NoExchange,
+        AMQPSoftError::ACCESSREFUSED => Refusal::Forbidden,
+        _ if says("user_id") => Refusal::Forbidden,
+        _ if says("message size") => Refusal::TooLarge,
+        _ => Refusal::Invalid,
+    })
+}

@@ -1,0 +1,159 @@
+//! The delivery decoder: takes deliveries, gets and returns out of the incoming frames.
+//!
+//! The broker relays any bytes as a routing key, a property or a header name. lapin fails its whole
+//! connection on those that are not UTF-8, at every reconnect, so one message would block a queue
+//! for ever. Its parser would also take a quarter of the sidecar's time.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::message::Route;
+
+const METHOD_FRAME: u8 = 1;
+const HEADER_FRAME: u8 = 2;
+const BODY_FRAME: u8 = 3;
+const HEARTBEAT_FRAME: u8 = 8;
+const FRAME_END: u8 = 0xCE;
+
+pub const HEARTBEAT: [u8; 8] = [HEARTBEAT_FRAME, 0, 0, 0, 0, 0, 0, FRAME_END];
+
+/// The type, the channel and the size.
+const FRAME_PREFIX: usize = 7;
+const MAX_FRAME_BYTES: usize = 15 * 1024 * 1024;
+
+const BASIC: u8 = 60;
+const RETURN: u8 = 50;
+const DELIVER: u8 = 60;
+const GET_OK: u8 = 71;
+const GET_EMPTY: u8 = 72;
+
+/// A message as the broker sent it.
+#[derive(Debug, Default, PartialEq)]
+pub struct RawDelivery {
+    /// 0 for a return.
+    pub tag: u64,
+    pub redelivered: bool,
+    pub route: Route,
+    pub properties: Bytes,
+    pub body: Vec<u8>,
+}
+
+/// Holds the message that is arriving on each channel.
+#[derive(Default)]
+pub struct Decoder(HashMap<u16, Incomplete>);
+
+struct Incomplete {
+    method: u8,
+    delivery: RawDelivery,
+    /// Known from the header frame on.
+    body_size: Option<usize>,
+}
+
+impl Decoder {
+    /// Consumes every whole frame of `input`. Messages go to `deliver`, with their channel's number.
+    pub fn decode(
+        &mut self,
+        input: &mut BytesMut,
+        for_lapin: &mut Vec<u8>,
+        mut deliver: impl FnMut(u16, RawDelivery),
+    ) -> io::Result<()> {
+        while let Some(mut prefix) = input.get(..FRAME_PREFIX) {
+            let (kind, channel, size) = (prefix.get_u8(), prefix.get_u16(), prefix.get_u32() as usize);
+            if !matches!(kind, METHOD_FRAME | HEADER_FRAME | BODY_FRAME | HEARTBEAT_FRAME)
+                || size > MAX_FRAME_BYTES
+            {
+                return Err(not_amqp());
+            }
+            let Some(frame) = input.get_mut(..=FRAME_PREFIX + size) else { break };
+            let Some([payload @ .., FRAME_END]) = frame.get_mut(FRAME_PREFIX..) else {
+                return Err(not_amqp());
+            };
+            match (kind, &*payload) {
+                (METHOD_FRAME, [0, BASIC, 0, method @ (DELIVER | GET_OK | RETURN), fields @ ..]) => {
+                    self.0.insert(channel, Incomplete::begin(*method, fields).ok_or_else(not_amqp)?);
+                }
+                (METHOD_FRAME | HEARTBEAT_FRAME, _) => {
+                    mask_close_text(payload);
+                    for_lapin.extend_from_slice(frame);
+                }
+                _ => {
+                    let Entry::Occupied(mut entry) = self.0.entry(channel) else { return Err(not_amqp()) };
+                    if entry.get_mut().add(kind, payload).ok_or_else(not_amqp)? {
+                        let Incomplete { method, delivery, .. } = entry.remove();
+                        deliver(channel, delivery);
+                        if method == GET_OK {
+                            for_lapin.extend(get_empty(channel));
+                        }
+                    }
+                }
+            }
+            input.advance(FRAME_PREFIX + size + 1);
+        }
+        Ok(())
+    }
+}
+
+impl Incomplete {
+    fn begin(method: u8, mut fields: &[u8]) -> Option<Self> {
+        let mut delivery = RawDelivery::default();
+        if method == RETURN {
+            let _code_and_text = (fields.try_get_u16().ok()?, short_string(&mut fields)?);
+        } else {
+            if method == DELIVER {
+                let _consumer_tag = short_string(&mut fields)?;
+            }
+            delivery.tag = fields.try_get_u64().ok()?;
+            delivery.redelivered = fields.try_get_u8().ok()? & 1 == 1;
+        }
+        let mut name = || short_string(&mut fields).map(Bytes::copy_from_slice);
+        delivery.route = Route { exchange: name()?, routing_key: name()? };
+        Some(Self { method, delivery, body_size: None })
+    }
+
+    /// Whether the message is now whole. `None` if the frame is out of place.
+    fn add(&mut self, kind: u8, mut payload: &[u8]) -> Option<bool> {
+        let RawDelivery { properties, body, .. } = &mut self.delivery;
+        match (kind, self.body_size) {
+            (HEADER_FRAME, None) => {
+                let _class_and_weight = payload.try_get_u32().ok()?;
+                let size = payload.try_get_u64().ok()?.try_into().ok()?;
+                body.try_reserve_exact(size).ok()?;
+                *properties = Bytes::copy_from_slice(payload);
+                self.body_size = Some(size);
+            }
+            (BODY_FRAME, Some(size)) if body.len() + payload.len() <= size => body.extend_from_slice(payload),
+            _ => return None,
+        }
+        Some(Some(body.len()) == self.body_size)
+    }
+}
+
+fn not_amqp() -> io::Error {
+    io::Error::other("the answer is not AMQP 0-9-1; check the port, and amqp or amqps")
+}
+
+fn short_string<'a>(fields: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::from(*fields.split_off_first()?);
+    fields.split_off(..length)
+}
+
+/// lapin waits for an answer to each `basic.get`, and this one has no content.
+fn get_empty(channel: u16) -> [u8; 13] {
+    let [high, low] = channel.to_be_bytes();
+    [METHOD_FRAME, high, low, 0, 0, 0, 5, 0, BASIC, 0, GET_EMPTY, 0, FRAME_END]
+}
+
+/// The broker may cut the text of a `connection.close` or a `channel.close` inside a character.
+fn mask_close_text(method: &mut [u8]) {
+    if let [0, 10, 0, 50, _, _, length, rest @ ..] | [0, 20, 0, 40, _, _, length, rest @ ..] = method
+        && let Some(text) = rest.get_mut(..usize::from(*length))
+        && str::from_utf8(text).is_err()
+    {
+        text.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+    }
+}
+
+#[cfg(test)]
+mod tests;
