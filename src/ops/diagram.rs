@@ -17,7 +17,7 @@ pub enum Shape {
 }
 
 #[derive(Clone, Copy)]
-pub struct Node(usize);
+pub struct NodeId(usize);
 
 #[derive(Default)]
 pub struct Diagram {
@@ -27,31 +27,31 @@ pub struct Diagram {
 
 impl Diagram {
     /// The same shape and lines give the same node.
-    pub fn node(&mut self, shape: Shape, lines: &[&str]) -> Node {
+    pub fn node(&mut self, shape: Shape, lines: &[&str]) -> NodeId {
         let node = (shape, lines.iter().map(|line| escaped(line)).collect::<Vec<_>>().join("<br>"));
-        Node(self.nodes.iter().position(|known| *known == node).unwrap_or_else(|| {
+        NodeId(self.nodes.iter().position(|known| *known == node).unwrap_or_else(|| {
             self.nodes.push(node);
             self.nodes.len() - 1
         }))
     }
 
     /// Sentences beside a node.
-    pub fn note(&mut self, about: Node, paragraphs: &[&str]) {
+    pub fn note(&mut self, about: NodeId, paragraphs: &[&str]) {
         let lines: Vec<_> = paragraphs.iter().flat_map(|paragraph| wrapped(paragraph)).collect();
         let note = self.node(Shape::Step, &lines.iter().map(String::as_str).collect::<Vec<_>>());
         self.link(note, "-.-", "", about);
     }
 
-    pub fn edge(&mut self, from: Node, label: &str, to: Node) {
+    pub fn edge(&mut self, from: NodeId, label: &str, to: NodeId) {
         self.link(from, "-->", label, to);
     }
 
     /// For what happens only when somebody asks.
-    pub fn dotted_edge(&mut self, from: Node, label: &str, to: Node) {
+    pub fn dotted_edge(&mut self, from: NodeId, label: &str, to: NodeId) {
         self.link(from, "-.->", label, to);
     }
 
-    fn link(&mut self, Node(from): Node, arrow: &str, label: &str, Node(to): Node) {
+    fn link(&mut self, NodeId(from): NodeId, arrow: &str, label: &str, NodeId(to): NodeId) {
         let label = if label.is_empty() { String::new() } else { format!("|\"{}\"|", escaped(label)) };
         self.edges.push(format!("n{from} {arrow}{label} n{to}"));
     }

@@ -64,7 +64,7 @@ impl<'a> Retries<'a> {
             return Err(Error::Failed(format!("{} is ordered, and retries in place", self.queue.name())));
         }
         self.topology.count_source().await?;
-        let found = self.survey(None).await?;
+        let found = self.count_waiting(None).await?;
         self.move_all(found, &self.queue.names.queue(Target::Due), false).await
     }
 
@@ -73,7 +73,7 @@ impl<'a> Retries<'a> {
         self.topology.count_source().await?;
         for _ in 0..MAX_PASSES {
             self.refuse_if_consumed().await?;
-            let found = self.survey(Some(Target::Due)).await?;
+            let found = self.count_waiting(Some(Target::Due)).await?;
             if found.is_empty() {
                 return Ok(());
             }
@@ -100,7 +100,7 @@ impl<'a> Retries<'a> {
 
     /// The queues that hold something, and how much. The longest delay is first, because that is
     /// where a retry that fails again goes next.
-    async fn survey(&mut self, last: Option<Target>) -> Result<Vec<(String, u64)>, Error> {
+    async fn count_waiting(&mut self, last: Option<Target>) -> Result<Vec<(String, u64)>, Error> {
         let mut found = Vec::new();
         for target in self.delays.clone().into_iter().rev().map(Target::Waiting).chain(last) {
             let name = self.queue.names.queue(target);

@@ -23,8 +23,8 @@ pub struct Backup {
 
 /// In `BACKSTOP_BACKUP_DIR`, or else the working directory.
 pub fn default_backup_path(queue: &str) -> PathBuf {
-    let tame = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '.' | '_') { c } else { '-' };
-    let queue: String = queue.chars().take(100).map(tame).collect();
+    let safe = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '.' | '_') { c } else { '-' };
+    let queue: String = queue.chars().take(100).map(safe).collect();
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace([':', '-'], "");
     let directory = PathBuf::from(std::env::var_os("BACKSTOP_BACKUP_DIR").unwrap_or_default());
     directory.join(format!("purged-{queue}-{now}.jsonl"))
@@ -41,8 +41,8 @@ impl Backup {
             io::Result::Ok(Self { path, file: Arc::new(file) })
         };
         create().map_err(|error| {
-            let mend = "name a new file with --backup, or a directory in BACKSTOP_BACKUP_DIR";
-            Error::File(format!("cannot create the backup {}: {error}; {mend}", path.display()))
+            let fix = "name a new file with --backup, or a directory in BACKSTOP_BACKUP_DIR";
+            Error::File(format!("cannot create the backup {}: {error}; {fix}", path.display()))
         })
     }
 

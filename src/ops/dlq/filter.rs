@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::groups::group_id;
 use crate::message::{DeadLetter, Message, Origin, parse_instant};
 
-/// A letter must pass every test that is set, and any one value of a list.
+/// A dead letter must pass every test that is set, and any one value of a list.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub ids: Vec<String>,
@@ -17,7 +17,7 @@ pub struct Filter {
     pub until: Option<SystemTime>,
     pub contains: Option<String>,
     pub limit: Option<u64>,
-    /// Besides Backstop's own, whose letters may be replayed or purged.
+    /// Besides Backstop's own, whose dead letters may be replayed or purged.
     pub include: Vec<Origin>,
 }
 
@@ -29,25 +29,25 @@ impl Filter {
             && self.contains.as_deref().is_none_or(str::is_empty)
     }
 
-    pub fn may_change(&self, letter: &DeadLetter) -> bool {
-        letter.origin == Origin::Backstop || self.include.contains(&letter.origin)
+    pub fn may_change(&self, dead: &DeadLetter) -> bool {
+        dead.origin == Origin::Backstop || self.include.contains(&dead.origin)
     }
 
-    pub fn matches(&self, letter: &DeadLetter) -> bool {
-        let Message { id, route, history, .. } = &letter.message;
+    pub fn matches(&self, dead: &DeadLetter) -> bool {
+        let Message { id, route, history, .. } = &dead.message;
         let any = |list: &[String], test: &dyn Fn(&str) -> bool| {
             list.is_empty() || list.iter().any(|wanted| test(wanted))
         };
         let (reasons, at) =
-            ([history.reason.as_deref(), letter.dead_reason.as_deref()], history.last_failed_at);
+            ([history.reason.as_deref(), dead.dead_reason.as_deref()], history.last_failed_at);
         any(&self.ids, &|wanted| id.text() == wanted)
             && any(&self.reasons, &|wanted| reasons.contains(&Some(wanted)))
             && any(&self.routing_keys, &|wanted| route.routing_key == wanted)
             && self.since.is_none_or(|since| at.is_some_and(|at| at >= since))
             && self.until.is_none_or(|until| at.is_some_and(|at| at < until))
-            && (self.keys.is_empty() || self.keys.contains(&letter.key()))
-            && (self.groups.is_empty() || self.groups.contains(&group_id(letter)))
-            && self.contains.as_deref().is_none_or(|text| contains(&letter.message, text))
+            && (self.keys.is_empty() || self.keys.contains(&dead.key()))
+            && (self.groups.is_empty() || self.groups.contains(&group_id(dead)))
+            && self.contains.as_deref().is_none_or(|text| contains(&dead.message, text))
     }
 }
 

@@ -12,10 +12,10 @@ const MAX_GROUPS: usize = 500;
 const MAX_PATTERN_BYTES: usize = 160;
 const ID_LENGTH: usize = 10;
 
-/// What the letters of one group have in common.
+/// What the dead letters of one group have in common.
 #[derive(Clone, Debug, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Cause {
+pub struct GroupKey {
     pub origin: Origin,
     pub dead_reason: Option<String>,
     pub reason: Option<String>,
@@ -27,7 +27,7 @@ pub struct Cause {
 pub struct Group {
     pub id: String,
     #[serde(flatten)]
-    pub cause: Cause,
+    pub cause: GroupKey,
     pub count: u64,
     #[serde(serialize_with = "rfc3339")]
     pub oldest: Option<SystemTime>,
@@ -39,7 +39,7 @@ pub struct Group {
 pub struct Stats {
     /// Backstop's own first, and the largest first.
     pub groups: Vec<Group>,
-    /// Letters that came once there were too many groups.
+    /// Dead letters that came once there were too many groups.
     pub ungrouped: u64,
 }
 
@@ -49,14 +49,14 @@ pub struct Groups {
     ungrouped: u64,
 }
 
-impl Cause {
-    fn of(letter: &DeadLetter) -> Self {
-        let history = &letter.message.history;
+impl GroupKey {
+    fn of(dead: &DeadLetter) -> Self {
+        let history = &dead.message.history;
         Self {
-            origin: letter.origin,
-            dead_reason: letter.dead_reason.clone(),
+            origin: dead.origin,
+            dead_reason: dead.dead_reason.clone(),
             reason: history.reason.clone(),
-            routing_key: pattern(&String::from_utf8_lossy(&letter.message.route.routing_key)),
+            routing_key: pattern(&String::from_utf8_lossy(&dead.message.route.routing_key)),
             detail: pattern(history.detail.as_deref().unwrap_or_default()),
         }
     }
@@ -66,14 +66,14 @@ impl Cause {
     }
 }
 
-pub(super) fn group_id(letter: &DeadLetter) -> String {
-    Cause::of(letter).id()
+pub(super) fn group_id(dead: &DeadLetter) -> String {
+    GroupKey::of(dead).id()
 }
 
 impl Groups {
     /// Returns its group, unless there are too many.
-    pub fn add(&mut self, letter: &DeadLetter) -> Option<&Group> {
-        let (cause, at) = (Cause::of(letter), letter.message.history.last_failed_at);
+    pub fn add(&mut self, dead: &DeadLetter) -> Option<&Group> {
+        let (cause, at) = (GroupKey::of(dead), dead.message.history.last_failed_at);
         let id = cause.id();
         if self.by_id.len() >= MAX_GROUPS && !self.by_id.contains_key(&id) {
             self.ungrouped += 1;

@@ -1,4 +1,4 @@
-//! Puts the letters of an export into the dead-letter queue, once every line has proved good.
+//! Puts the dead letters of an export into the dead-letter queue, once every line has proved good.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -33,7 +33,7 @@ pub struct Import<'a> {
     name: String,
     queue: &'a str,
     filter: &'a Filter,
-    /// How many of its letters the filter chooses.
+    /// How many of its dead letters the filter chooses.
     pub chosen: u64,
 }
 
@@ -51,13 +51,13 @@ impl<'a> Import<'a> {
         };
         let input = open().map_err(|error| Error::File(format!("cannot read {name}: {error}")))?;
         let mut import = Self { input, name, queue, filter, chosen: 0 };
-        let matching = import.letters()?.try_fold(0, |count, letter| letter.map(|_| count + 1))?;
+        let matching = import.dead_letters()?.try_fold(0, |count, dead| dead.map(|_| count + 1))?;
         import.chosen = filter.limit.unwrap_or(u64::MAX).min(matching);
         Ok(import)
     }
 
     /// Those that match the filter, from the start.
-    pub fn letters(&mut self) -> Result<impl Iterator<Item = Result<DeadLetter, Error>>, Error> {
+    pub fn dead_letters(&mut self) -> Result<impl Iterator<Item = Result<DeadLetter, Error>>, Error> {
         let Self { input, name, queue, filter, .. } = self;
         input.rewind().map_err(|error| Error::File(format!("cannot read {name}: {error}")))?;
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
@@ -65,7 +65,7 @@ impl<'a> Import<'a> {
         let lines = std::iter::from_fn(move || {
             let mut line = Vec::new();
             number += 1;
-            let letter = match text.by_ref().take(MAX_LINE_MIB * MIB).read_until(b'\n', &mut line) {
+            let dead = match text.by_ref().take(MAX_LINE_MIB * MIB).read_until(b'\n', &mut line) {
                 Ok(0) => return None,
                 Ok(length) if length as u64 == MAX_LINE_MIB * MIB => {
                     Err(format!("it is over {MAX_LINE_MIB} MiB"))
@@ -74,20 +74,20 @@ impl<'a> Import<'a> {
                 Ok(_) => DeadLetter::from_json(line.trim_ascii_end(), queue).map(Some),
                 Err(error) => Err(error.to_string()),
             };
-            Some(letter.map_err(|problem| Error::File(format!("{name}, line {number}: {problem}"))))
+            Some(dead.map_err(|problem| Error::File(format!("{name}, line {number}: {problem}"))))
         });
-        let wanted = |letter: &Result<_, _>| letter.as_ref().map_or(true, |letter| filter.matches(letter));
+        let wanted = |dead: &Result<_, _>| dead.as_ref().map_or(true, |dead| filter.matches(dead));
         Ok(lines.filter_map(Result::transpose).filter(wanted))
     }
 
     /// After an error, the handle still has the tally.
     pub async fn run(&mut self, lock: &DlqLock, handle: &JobHandle) -> Result<Tally, Error> {
-        handle.note(|tally| *tally = Tally { total: self.chosen, ..Tally::default() });
+        handle.update(|tally| *tally = Tally { total: self.chosen, ..Tally::default() });
         lock.counts().await?;
         let publisher = lock.publisher_to(lock.dlq()).await?;
         let outcome = self.publish(&publisher, handle).await;
         publisher.close().await;
-        handle.note(|tally| tally.partial = (tally.done < tally.total).then_some(Partial::Stopped));
+        handle.update(|tally| tally.partial = (tally.done < tally.total).then_some(Partial::Stopped));
         let (count, problem) = (handle.now().done, outcome.as_ref().err().map(Error::to_string));
         info!(queue = self.queue, count, file = self.name, problem, "imported dead letters");
         outcome.map(|()| handle.now())
@@ -95,17 +95,18 @@ impl<'a> Import<'a> {
 
     async fn publish(&mut self, publisher: &BulkPublisher, handle: &JobHandle) -> Result<(), Error> {
         let (queue, chosen) = (self.queue, self.chosen.try_into().unwrap_or(usize::MAX));
-        let mut letters = self.letters()?.take(chosen).peekable();
-        while letters.peek().is_some() && !handle.is_stopped() {
+        let mut dead_letters = self.dead_letters()?.take(chosen).peekable();
+        while dead_letters.peek().is_some() && !handle.is_stopped() {
             let (mut batch, mut bytes) = (Vec::<(Bytes, RawMessage)>::new(), 0);
-            while let Some(letter) = letters.next_if(|_| batch.len() < BATCH && bytes < BATCH_BYTES) {
-                let letter = letter?;
-                bytes += letter.message.body.len();
-                batch.push((letter.message.route.routing_key.clone(), letter.raw(queue)));
+            while let Some(dead) = dead_letters.next_if(|_| batch.len() < BATCH && bytes < BATCH_BYTES) {
+                let dead = dead?;
+                bytes += dead.message.body.len();
+                batch.push((dead.message.route.routing_key.clone(), dead.raw(queue)));
             }
             let (proofs, sent) = publisher.send(&batch).await;
             let confirmed = proofs.iter().flatten().count() as u64;
-            handle.note(|tally| (tally.read, tally.done) = (tally.read + confirmed, tally.done + confirmed));
+            handle
+                .update(|tally| (tally.read, tally.done) = (tally.read + confirmed, tally.done + confirmed));
             sent?;
         }
         Ok(())

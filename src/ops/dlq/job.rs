@@ -1,4 +1,4 @@
-//! A scan with a purpose: each chosen letter is shown, replayed or purged, and the rest go back.
+//! One job on a DLQ: a scan that shows, replays or purges each chosen dead letter, and puts back the rest.
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -6,10 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 
-use super::scan::{Batch, Scan};
+use super::scan::{Scan, ScanBatch};
 use super::{Backup, DlqLock, Error, Filter, JobHandle, Partial, Tally};
 use crate::broker::{BulkPublisher, Taken};
 use crate::message::{DeadLetter, Message, Origin, hash_of};
@@ -18,12 +18,11 @@ use crate::pace::Pace;
 /// Replays a second.
 pub const DEFAULT_RATE: NonZeroU32 = NonZeroU32::MIN.saturating_add(49);
 
-/// A job that has what it wants still goes round if no more than this are left, to keep the order.
-const SHORT_WAY_ROUND: u64 = 2000;
+/// A job that has what it wants still finishes its scan if no more than this are left, to keep the order.
+const FINISH_WITHIN: u64 = 2000;
 
-/// How long letters are held for a reader that takes none, well within the consumer timeout.
-const READER_PATIENCE: Duration = Duration::from_secs(300);
-const STOP_CHECK: Duration = Duration::from_millis(100);
+/// How long dead letters are held for a reader that takes none, well within the consumer timeout.
+const OUTPUT_DEADLINE: Duration = Duration::from_secs(300);
 
 /// How far a sidecar's clock may be behind this one.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
@@ -32,7 +31,7 @@ pub enum JobKind<'a> {
     Read,
     /// Chooses as a change would, and changes nothing.
     DryRun,
-    /// `body` replaces each letter's.
+    /// `body` replaces each dead letter's.
     Replay {
         rate: NonZeroU32,
         body: Option<Bytes>,
@@ -44,12 +43,12 @@ pub struct Job<'a> {
     pub lock: &'a DlqLock,
     pub filter: &'a Filter,
     pub kind: JobKind<'a>,
-    /// Gets each letter that is shown or purged. Closing it stops the job.
+    /// Gets each dead letter that is shown or purged. Closing it stops the job.
     pub output: Option<mpsc::Sender<DeadLetter>>,
     pub handle: &'a JobHandle,
 }
 
-/// A message in hand, and its letter if it is chosen. `taken` is gone once it is acked.
+/// A message that the scan holds, and its dead letter if it is chosen. `taken` is gone once it is acked.
 struct Held {
     taken: Option<Taken>,
     chosen: Option<DeadLetter>,
@@ -60,8 +59,8 @@ struct Replay {
     pace: Pace,
     body: Option<Bytes>,
     began: SystemTime,
-    /// What each replay would be if it failed again. The scan meets those that have a priority, and
-    /// any that take the place of letters that expired.
+    /// The hash that each replay would have if it failed again. The scan sees those that have a priority, and
+    /// any that take the place of dead letters that expired.
     sent: HashSet<u64>,
 }
 
@@ -69,10 +68,10 @@ impl Job<'_> {
     /// After an error, the handle still has the tally.
     pub async fn run(self) -> Result<Tally, Error> {
         let total = self.lock.settled_depth().await?;
-        self.handle.note(|tally| *tally = Tally { total, ..Tally::default() });
-        let outcome = if total == 0 { Ok(()) } else { self.prepare_and_go(total).await };
-        let (stopped, full) = (self.handle.is_stopped(), self.is_full(self.handle.now().done));
-        self.handle.note(|tally| {
+        self.handle.update(|tally| *tally = Tally { total, ..Tally::default() });
+        let outcome = if total == 0 { Ok(()) } else { self.prepare_and_scan(total).await };
+        let (stopped, full) = (self.handle.is_stopped(), self.is_at_limit(self.handle.now().done));
+        self.handle.update(|tally| {
             tally.partial = (tally.read < tally.total).then_some(match (full, stopped) {
                 (true, _) => Partial::Limit,
                 (_, true) => Partial::Stopped,
@@ -83,7 +82,7 @@ impl Job<'_> {
         outcome.map(|()| self.handle.now())
     }
 
-    async fn prepare_and_go(&self, total: u64) -> Result<(), Error> {
+    async fn prepare_and_scan(&self, total: u64) -> Result<(), Error> {
         let mut replay = match &self.kind {
             JobKind::Replay { rate, body } => Some(Replay {
                 publisher: self.lock.publisher_to(&self.lock.replay_target().await?).await?,
@@ -96,8 +95,8 @@ impl Job<'_> {
         };
         let outcome = async {
             let mut scan = Scan::begin(self.lock, total).await?;
-            let gone_round = self.go_round(&mut scan, replay.as_mut()).await;
-            gone_round.and(scan.end().await)
+            let scanned = self.scan_all(&mut scan, replay.as_mut()).await;
+            scanned.and(scan.end().await)
         };
         let outcome = outcome.await;
         if let Some(replay) = replay {
@@ -106,24 +105,23 @@ impl Job<'_> {
         outcome
     }
 
-    async fn go_round(&self, scan: &mut Scan, mut replay: Option<&mut Replay>) -> Result<(), Error> {
-        // What follows a rehearsal must meet the letters in the same order.
+    async fn scan_all(&self, scan: &mut Scan, mut replay: Option<&mut Replay>) -> Result<(), Error> {
+        // What follows a dry run must see the dead letters in the same order.
         let keep_order = matches!(self.kind, JobKind::DryRun)
-            || (self.filter.limit.is_some()
-                && scan.left() > SHORT_WAY_ROUND
-                && self.lock.is_ordered().await?);
+            || (self.filter.limit.is_some() && scan.left() > FINISH_WITHIN && self.lock.is_ordered().await?);
         let mut more = scan.ask().await?;
         // Two readers of a shared queue may both have found it free.
         if self.lock.counts().await?.consumers > 1 {
             return Err(self.lock.busy());
         }
         while more {
-            let is_new = |taken: &Taken| replay.as_ref().is_some_and(|replay| self.came_back(replay, taken));
-            let Batch { fresh, mut repeats } = scan.receive(is_new).await?;
+            let is_new =
+                |taken: &Taken| replay.as_ref().is_some_and(|replay| self.failed_again(replay, taken));
+            let ScanBatch { fresh, mut repeats } = scan.receive(is_new).await?;
             let (mut held, chosen) = self.choose(fresh);
-            let sated = self.is_full(self.handle.now().done + chosen);
+            let at_limit = self.is_at_limit(self.handle.now().done + chosen);
             let wanted =
-                scan.left() <= SHORT_WAY_ROUND || (!self.handle.is_stopped() && (!sated || keep_order));
+                scan.left() <= FINISH_WITHIN || (!self.handle.is_stopped() && (!at_limit || keep_order));
             more = wanted && scan.ask().await?;
             let acted = async {
                 // An ack before the consumer has ended would bring a message that nobody asked for.
@@ -145,51 +143,51 @@ impl Job<'_> {
         matches!(self.kind, JobKind::Replay { .. } | JobKind::Purge(_))
     }
 
-    fn is_full(&self, count: u64) -> bool {
+    fn is_at_limit(&self, count: u64) -> bool {
         self.filter.limit.is_some_and(|limit| count >= limit)
     }
 
-    fn letter(&self, taken: &Taken) -> Option<DeadLetter> {
+    fn dead_letter(&self, taken: &Taken) -> Option<DeadLetter> {
         DeadLetter::read(taken.raw.clone(), taken.route.clone(), self.lock.source())
     }
 
     /// Takes what is not chosen, up to the last message that another source queue's reader would show.
     fn take_through_shared(&self, held: &mut [Held]) -> Vec<Taken> {
         let shared =
-            |taken: &Taken| self.letter(taken).is_none_or(|letter| letter.origin == Origin::Unmarked);
+            |taken: &Taken| self.dead_letter(taken).is_none_or(|dead| dead.origin == Origin::Unmarked);
         let mut rest: Vec<_> = held.iter_mut().filter(|held| held.chosen.is_none()).collect();
         let last = rest.iter().rposition(|held| held.taken.as_ref().is_some_and(shared));
         rest.truncate(last.map_or(0, |last| last + 1));
         rest.into_iter().filter_map(|held| held.taken.take()).collect()
     }
 
-    fn came_back(&self, replay: &Replay, taken: &Taken) -> bool {
-        self.letter(taken).is_some_and(|letter| {
-            // An old letter with the same mark is a twin from an earlier replay.
-            let old = letter.message.history.last_failed_at.is_some_and(|at| at + CLOCK_SKEW < replay.began);
-            let overtakes = letter.message.properties.priority.is_some_and(|priority| priority > 0);
-            (overtakes || !old) && replay.sent.contains(&replay_mark(&letter, 0))
+    fn failed_again(&self, replay: &Replay, taken: &Taken) -> bool {
+        self.dead_letter(taken).is_some_and(|dead| {
+            // An old dead letter with the same hash is a duplicate from an earlier replay.
+            let old = dead.message.history.last_failed_at.is_some_and(|at| at + CLOCK_SKEW < replay.began);
+            let overtakes = dead.message.properties.priority.is_some_and(|priority| priority > 0);
+            (overtakes || !old) && replay.sent.contains(&replay_hash(&dead, 0))
         })
     }
 
     fn choose(&self, fresh: Vec<Taken>) -> (Vec<Held>, u64) {
         let (mut tally, mut count) = (self.handle.now(), 0);
         let mut choose = |taken: &Taken| {
-            if self.is_full(tally.done + count) || self.handle.is_stopped() {
+            if self.is_at_limit(tally.done + count) || self.handle.is_stopped() {
                 return None;
             }
             tally.read += 1;
-            let letter = self.letter(taken);
-            tally.foreign += u64::from(letter.is_none());
-            let letter = letter.filter(|letter| self.filter.matches(letter))?;
-            let allowed = matches!(self.kind, JobKind::Read) || self.filter.may_change(&letter);
+            let dead = self.dead_letter(taken);
+            tally.foreign += u64::from(dead.is_none());
+            let dead = dead.filter(|dead| self.filter.matches(dead))?;
+            let allowed = matches!(self.kind, JobKind::Read) || self.filter.may_change(&dead);
             tally.spared += u64::from(!allowed);
             count += u64::from(allowed);
-            allowed.then_some(letter)
+            allowed.then_some(dead)
         };
         let held =
             fresh.into_iter().map(|taken| Held { chosen: choose(&taken), taken: Some(taken) }).collect();
-        self.handle.note(|shown| *shown = tally);
+        self.handle.update(|shown| *shown = tally);
         (held, count)
     }
 
@@ -202,16 +200,16 @@ impl Job<'_> {
             (Some(replay), _) => self.replay(&mut chosen, replay).await,
             (None, JobKind::Purge(backup)) => self.purge(chosen, backup).await,
             (None, _) => {
-                for (letter, _) in chosen {
-                    if self.hand_over(letter).await {
-                        self.handle.note(|tally| tally.done += 1);
+                for (dead, _) in chosen {
+                    if self.emit(dead).await {
+                        self.handle.update(|tally| tally.done += 1);
                     }
                 }
                 Ok(())
             }
         };
         // What was chosen and then left does not count as read.
-        self.handle.note(|tally| tally.read -= count - (tally.done - before));
+        self.handle.update(|tally| tally.read -= count - (tally.done - before));
         acted
     }
 
@@ -226,18 +224,18 @@ impl Job<'_> {
                 break;
             }
             let edit = replay.body.clone().map(|body| (body, SystemTime::now()));
-            let copy = |letter: &DeadLetter| {
-                (letter.message.route.routing_key.clone(), letter.replayed(self.lock.source(), edit.clone()))
+            let copy = |dead: &DeadLetter| {
+                (dead.message.route.routing_key.clone(), dead.replayed(self.lock.source(), edit.clone()))
             };
-            let copies: Vec<_> = burst.iter().map(|(letter, _)| copy(letter)).collect();
+            let copies: Vec<_> = burst.iter().map(|(dead, _)| copy(dead)).collect();
             let (proofs, sent) = replay.publisher.send(&copies).await;
-            for ((letter, taken), proof) in burst.iter_mut().zip(proofs) {
+            for ((dead, taken), proof) in burst.iter_mut().zip(proofs) {
                 let Some((proof, taken)) = proof.and_then(|proof| Some((proof, taken.take()?))) else {
                     continue;
                 };
                 taken.handle.ack(proof).await;
-                replay.sent.insert(replay_mark(letter, 1));
-                self.count_change(letter, "replayed");
+                replay.sent.insert(replay_hash(dead, 1));
+                self.count_change(dead, "replayed");
             }
             sent?;
         }
@@ -249,40 +247,33 @@ impl Job<'_> {
         chosen: Vec<(DeadLetter, &mut Option<Taken>)>,
         backup: &Backup,
     ) -> Result<(), Error> {
-        let lines = chosen.iter().map(|(letter, _)| letter.to_json(self.lock.source()).to_string() + "\n");
+        let lines = chosen.iter().map(|(dead, _)| dead.to_json(self.lock.source()).to_string() + "\n");
         let synced = backup.append(lines.collect()).await?;
-        for (letter, taken) in chosen {
+        for (dead, taken) in chosen {
             if let Some(taken) = taken.take() {
                 taken.handle.ack(synced).await;
             }
-            self.count_change(&letter, "purged");
-            self.hand_over(letter).await;
+            self.count_change(&dead, "purged");
+            self.emit(dead).await;
         }
         Ok(())
     }
 
-    fn count_change(&self, letter: &DeadLetter, what: &str) {
-        let (id, retry_count) = (letter.message.id.text(), letter.message.history.retry_count);
+    fn count_change(&self, dead: &DeadLetter, what: &str) {
+        let (id, retry_count) = (dead.message.id.text(), dead.message.history.retry_count);
         debug!(queue = self.lock.source(), id = id.as_ref(), retry_count, "{what}");
-        self.handle.note(|tally| tally.done += 1);
+        self.handle.update(|tally| tally.done += 1);
     }
 
     /// False, and the job stops, if the reader has gone or takes nothing.
-    async fn hand_over(&self, letter: DeadLetter) -> bool {
+    async fn emit(&self, dead: DeadLetter) -> bool {
         let Some(output) = &self.output else { return true };
-        let deadline = Instant::now() + READER_PATIENCE;
-        while !self.handle.is_stopped() && Instant::now() < deadline {
-            match tokio::time::timeout(STOP_CHECK, output.reserve()).await {
-                Ok(Ok(place)) => {
-                    place.send(letter);
-                    return true;
-                }
-                Ok(Err(_closed)) => break,
-                Err(_waiting) => {}
-            }
+        let send = self.handle.stop.run_until_cancelled(output.send(dead));
+        let sent = matches!(timeout(OUTPUT_DEADLINE, send).await, Ok(Some(Ok(()))));
+        if !sent {
+            self.handle.stop();
         }
-        self.handle.stop();
-        false
+        sent
     }
 
     fn log(&self, error: Option<&Error>) {
@@ -306,8 +297,8 @@ impl Job<'_> {
     }
 }
 
-/// The same for a letter that is about to be replayed `more` times, and for what comes of that.
-fn replay_mark(letter: &DeadLetter, more: u64) -> u64 {
-    let Message { id, body, history, .. } = &letter.message;
+/// The same for a dead letter that is about to be replayed `more` times, and for what comes of that.
+fn replay_hash(dead: &DeadLetter, more: u64) -> u64 {
+    let Message { id, body, history, .. } = &dead.message;
     hash_of((&id.value, body, history.replay_count.saturating_add(more)))
 }

@@ -1,4 +1,4 @@
-//! One person's sole use of a source queue's dead letters.
+//! The DLQ lock, which gives one operator sole use of a source queue's dead letters.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::broker::{self, Broker, BulkPublisher, Counts, Topology};
 use crate::config::{self, Queue, Target};
 
 /// How long somebody else may take to finish before the queue counts as busy.
-const COURTESY: Duration = Duration::from_secs(2);
+const BUSY_AFTER: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(50);
 
 /// It has connections of its own, so that whatever it holds goes back when they close.
@@ -47,7 +47,7 @@ impl DlqLock {
 
     async fn take(&self) -> Result<(), Error> {
         self.broker.connected().await?;
-        let deadline = Instant::now() + COURTESY;
+        let deadline = Instant::now() + BUSY_AFTER;
         loop {
             match self.broker.lock(self.queue.names.dlq_lock()).await {
                 Err(broker::Error::Locked(_)) if Instant::now() < deadline => sleep(RECHECK * 5).await,
@@ -76,7 +76,7 @@ impl DlqLock {
     /// The depth once nobody consumes. Readers of a shared queue have different locks, and what
     /// one of them holds shows in no depth.
     pub(super) async fn settled_depth(&self) -> Result<u64, Error> {
-        let deadline = Instant::now() + COURTESY;
+        let deadline = Instant::now() + BUSY_AFTER;
         loop {
             match self.counts().await? {
                 Counts { consumers: 0, messages } => return Ok(messages),
@@ -95,7 +95,7 @@ impl DlqLock {
     }
 
     /// The due queue, or the source queue if that is ordered. Without the sidecar's settings, the
-    /// signs of order are a missing due queue, and a lock beside one left from earlier days.
+    /// signs of order are a missing due queue, and a lock beside one left from earlier settings.
     pub async fn replay_target(&self) -> Result<String, Error> {
         let due = self.queue.names.queue(Target::Due);
         let ordered = !self.queue.has_retry_queues()

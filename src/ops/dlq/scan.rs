@@ -14,54 +14,54 @@ const MAX_BATCH: u64 = 256;
 const FIRST_BATCH: u64 = 8;
 const BATCH_BYTES: u64 = 4 * 1024 * 1024;
 
-/// Copies of high priority may come round this often before a message of low priority does.
+/// Copies of high priority may be seen this often before a message of low priority is.
 const OVERTAKES: u64 = 8;
 
 pub(super) struct Scan {
     reader: QueueReader,
     back: BulkPublisher,
-    course: Course,
+    position: ScanPosition,
     asked: u16,
 }
 
 /// How far a scan has come, and so how much to take next.
 #[derive(Debug, Default)]
-struct Course {
+struct ScanPosition {
     total: u64,
-    met: u64,
+    seen: u64,
     put_back: u64,
     /// This scan's own copies, since the last batch with anything else.
     repeats: u64,
     last_repeats: u64,
     size: u64,
-    dry: bool,
+    exhausted: bool,
 }
 
-impl Course {
+impl ScanPosition {
     fn new(total: u64) -> Self {
         Self { total, size: FIRST_BATCH, ..Self::default() }
     }
 
     fn record(&mut self, asked: u64, fresh: u64, repeats: u64, largest: u64) {
-        self.met += fresh;
+        self.seen += fresh;
         self.repeats = if fresh > 0 { 0 } else { self.repeats + repeats };
         self.last_repeats = repeats;
-        self.dry = fresh + repeats < asked;
+        self.exhausted = fresh + repeats < asked;
         self.size = (BATCH_BYTES / largest.max(1)).clamp(1, MAX_BATCH.min(self.size * 4));
     }
 
     fn next_size(&self) -> u16 {
-        let left = self.total.saturating_sub(self.met);
-        if left == 0 || self.dry || self.repeats > self.put_back + OVERTAKES {
+        let left = self.total.saturating_sub(self.seen);
+        if left == 0 || self.exhausted || self.repeats > self.put_back + OVERTAKES {
             return 0;
         }
         self.size.min(left + self.last_repeats).try_into().unwrap_or(u16::MAX)
     }
 }
 
-/// Messages that this scan meets for the first time, and others that only have to go back.
+/// Messages that this scan sees for the first time, and others that only have to go back.
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct ScanBatch {
     pub fresh: Vec<Taken>,
     pub repeats: Vec<Taken>,
 }
@@ -70,16 +70,21 @@ impl Scan {
     /// It covers the `total` messages that are there now. Call [`Self::end`] whatever happens.
     pub async fn begin(lock: &DlqLock, total: u64) -> Result<Self, Error> {
         let reader = QueueReader::open(&lock.broker.consuming, &lock.dlq).await?;
-        Ok(Self { reader, back: lock.publisher_to(&lock.dlq).await?, course: Course::new(total), asked: 0 })
+        Ok(Self {
+            reader,
+            back: lock.publisher_to(&lock.dlq).await?,
+            position: ScanPosition::new(total),
+            asked: 0,
+        })
     }
 
     pub fn left(&self) -> u64 {
-        self.course.total.saturating_sub(self.course.met)
+        self.position.total.saturating_sub(self.position.seen)
     }
 
     /// Asks for the next batch, if there is one.
     pub async fn ask(&mut self) -> Result<bool, Error> {
-        self.asked = self.course.next_size();
+        self.asked = self.position.next_size();
         if self.asked > 0 {
             self.reader.ask(self.asked).await?;
         }
@@ -87,11 +92,11 @@ impl Scan {
     }
 
     /// `is_new` spots a message that was not there when the scan began.
-    pub async fn receive(&mut self, is_new: impl Fn(&Taken) -> bool) -> Result<Batch, Error> {
+    pub async fn receive(&mut self, is_new: impl Fn(&Taken) -> bool) -> Result<ScanBatch, Error> {
         let asked = std::mem::take(&mut self.asked);
         let taken = self.reader.receive(asked).await?;
-        let largest = taken.iter().map(|taken| weight(&taken.raw)).max().unwrap_or(0);
-        let mut batch = Batch::default();
+        let largest = taken.iter().map(|taken| size_in_bytes(&taken.raw)).max().unwrap_or(0);
+        let mut batch = ScanBatch::default();
         for taken in taken {
             let full = batch.fresh.len() as u64 >= self.left();
             if full || taken.route.exchange == self.back.exchange() || is_new(&taken) {
@@ -100,7 +105,7 @@ impl Scan {
                 batch.fresh.push(taken);
             }
         }
-        self.course.record(asked.into(), batch.fresh.len() as u64, batch.repeats.len() as u64, largest);
+        self.position.record(asked.into(), batch.fresh.len() as u64, batch.repeats.len() as u64, largest);
         Ok(batch)
     }
 
@@ -115,7 +120,7 @@ impl Scan {
             proofs.extend(more);
             sent = sent.and(sent_too);
         }
-        self.course.put_back = (self.course.put_back + taken.len() as u64).min(self.course.total);
+        self.position.put_back = (self.position.put_back + taken.len() as u64).min(self.position.total);
         ack_proven(taken.into_iter().map(|taken| taken.handle).collect(), proofs).await;
         Ok(sent?)
     }
@@ -136,7 +141,7 @@ fn copies(taken: &[Taken]) -> Vec<(Bytes, RawMessage)> {
     taken.iter().map(|taken| (taken.route.routing_key.clone(), taken.raw.clone().undelivered())).collect()
 }
 
-fn weight(raw: &RawMessage) -> u64 {
+fn size_in_bytes(raw: &RawMessage) -> u64 {
     let headers = raw.properties.headers.values().filter_map(|value| value.as_bytes());
     headers.chain([&raw.body]).map(|bytes| bytes.len() as u64).sum()
 }
@@ -145,11 +150,11 @@ fn weight(raw: &RawMessage) -> u64 {
 mod tests {
     use super::*;
 
-    fn sizes(total: u64, weight: u64) -> Vec<u64> {
-        let mut course = Course::new(total);
+    fn sizes(total: u64, size_in_bytes: u64) -> Vec<u64> {
+        let mut position = ScanPosition::new(total);
         let next = || {
-            let size = u64::from(course.next_size());
-            course.record(size, size, 0, weight);
+            let size = u64::from(position.next_size());
+            position.record(size, size, 0, size_in_bytes);
             (size > 0).then_some(size)
         };
         std::iter::from_fn(next).collect()
@@ -163,13 +168,13 @@ mod tests {
     }
 
     #[test]
-    fn a_scan_that_meets_only_its_own_copies_ends() {
-        let mut course = Course { put_back: 20, met: 20, ..Course::new(30) };
+    fn a_scan_that_sees_only_its_own_copies_ends() {
+        let mut position = ScanPosition { put_back: 20, seen: 20, ..ScanPosition::new(30) };
         let mut batches = 0;
-        while let size @ 1.. = u64::from(course.next_size()) {
-            course.record(size, 0, size, 100);
+        while let size @ 1.. = u64::from(position.next_size()) {
+            position.record(size, 0, size, 100);
             batches += 1;
         }
-        assert_eq!((batches, course.met), (3, 20));
+        assert_eq!((batches, position.seen), (3, 20));
     }
 }

@@ -33,8 +33,8 @@ pub struct View {
 
 impl View {
     /// The body gets `room` bytes, and the headers as many again.
-    pub fn of(letter: &DeadLetter, room: usize) -> Self {
-        let Message { id, route, history, properties, body } = &letter.message;
+    pub fn of(dead: &DeadLetter, room: usize) -> Self {
+        let Message { id, route, history, properties, body } = &dead.message;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let time = |at| humantime::format_rfc3339_millis(at).to_string();
         let binary = str::from_utf8(body).is_err();
@@ -47,10 +47,10 @@ impl View {
         };
         let headers: Vec<_> = all.filter(fits).collect();
         Self {
-            key: letter.key(),
+            key: dead.key(),
             id: id.text().into_owned(),
-            origin: letter.origin,
-            dead_reason: letter.dead_reason.clone(),
+            origin: dead.origin,
+            dead_reason: dead.dead_reason.clone(),
             reason: history.reason.clone(),
             detail: history.detail.clone(),
             exchange: text(&route.exchange),
@@ -59,7 +59,7 @@ impl View {
             replay_count: history.replay_count,
             first_failed_at: history.first_failed_at.map(time),
             last_failed_at: history.last_failed_at.map(time),
-            properties: named_properties(&letter.message),
+            properties: named_properties(&dead.message),
             body: if binary { BASE64_STANDARD.encode(body.slice(..shown)) } else { clipped(body, shown) },
             binary,
             size: body.len(),

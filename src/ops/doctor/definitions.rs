@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::error::Category;
 
 use super::effective::lacking_a_number;
-use super::snapshot::{Binding, Exchange, Policy, Queue, Snapshot};
+use super::snapshot::{DeclaredBinding, DeclaredExchange, DeclaredQueue, Policy, Snapshot};
 
 pub const MAX_DEFINITIONS_BYTES: u64 = 128 * 1024 * 1024;
 
@@ -17,16 +17,16 @@ struct Export {
     rabbitmq_version: Option<String>,
     original_vhost_name: Option<String>,
     metadata: Metadata,
-    vhosts: Vec<Vhost>,
-    queues: Option<Vec<Queue>>,
-    exchanges: Vec<Exchange>,
-    bindings: Vec<Binding>,
+    vhosts: Vec<ExportedVhost>,
+    queues: Option<Vec<DeclaredQueue>>,
+    exchanges: Vec<DeclaredExchange>,
+    bindings: Vec<DeclaredBinding>,
     policies: Vec<Policy>,
     parameters: Vec<Parameter>,
 }
 
 #[derive(Deserialize)]
-struct Vhost {
+struct ExportedVhost {
     name: String,
     default_queue_type: Option<String>,
     metadata: Option<Metadata>,
@@ -64,9 +64,10 @@ pub fn parse_definitions(bytes: &[u8], vhost: Option<&str>) -> Result<Snapshot, 
     json.end().map_err(|error| format!("its JSON is broken: {error}"))?;
 
     let only_vhost = export.original_vhost_name.unwrap_or_else(|| vhost.unwrap_or("/").to_owned());
-    let default_types = export.vhosts.into_iter().map(|Vhost { name, default_queue_type, metadata }| {
-        (name, metadata.unwrap_or_default().default_queue_type.or(default_queue_type).unwrap_or_default())
-    });
+    let default_types =
+        export.vhosts.into_iter().map(|ExportedVhost { name, default_queue_type, metadata }| {
+            (name, metadata.unwrap_or_default().default_queue_type.or(default_queue_type).unwrap_or_default())
+        });
     let own_default = export.metadata.default_queue_type.map(|kind| (only_vhost.clone(), kind));
     let snapshot = Snapshot {
         version: export.rabbitmq_version.or(export.rabbit_version),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::policies::Kind;
+use super::policies::ObjectKind;
 use super::snapshot::{Policy, Table, Version};
 
 const DEFAULT_DELIVERY_LIMIT: i64 = 20;
@@ -29,11 +29,11 @@ pub fn lacking_a_number(table: &Table) -> Option<&String> {
 #[derive(Clone, Copy, Serialize)]
 pub struct Setting<'a, T> {
     pub value: T,
-    pub from: Origin<'a>,
+    pub from: Layer<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin<'a> {
+pub enum Layer<'a> {
     Argument,
     Policy(&'a str),
     OperatorPolicy(&'a str),
@@ -67,12 +67,12 @@ impl<'a> Layers<'a> {
         key: &str,
         read: fn(&'a Value) -> Option<T>,
     ) -> impl DoubleEndedIterator<Item = Setting<'a, T>> + use<'a, T> {
-        let of = |policy: Option<&'a Policy>, origin: fn(&'a str) -> Origin<'a>| {
-            policy.and_then(|policy| Some((policy.definition.get(key)?, origin(&policy.name))))
+        let of = |policy: Option<&'a Policy>, layer: fn(&'a str) -> Layer<'a>| {
+            policy.and_then(|policy| Some((policy.definition.get(key)?, layer(&policy.name))))
         };
-        let argument = self.arguments.get(&format!("x-{key}")).map(|value| (value, Origin::Argument));
+        let argument = self.arguments.get(&format!("x-{key}")).map(|value| (value, Layer::Argument));
         let layers =
-            [argument, of(self.policy, Origin::Policy), of(self.operator_policy, Origin::OperatorPolicy)];
+            [argument, of(self.policy, Layer::Policy), of(self.operator_policy, Layer::OperatorPolicy)];
         layers
             .into_iter()
             .flatten()
@@ -83,16 +83,16 @@ impl<'a> Layers<'a> {
         self.values(key, whole_number).min_by_key(|setting| setting.value)
     }
 
-    pub fn resolve(&self, kind: Kind, version: Version) -> Effective<'a> {
-        if kind == Kind::Stream {
+    pub fn resolve(&self, kind: ObjectKind, version: Version) -> Effective<'a> {
+        if kind == ObjectKind::Stream {
             return Effective::default();
         }
         let texts = |key| self.values(key, Value::as_str);
-        let quorum = kind == Kind::Quorum;
-        let by_policy = |setting: &Setting<_>| setting.from != Origin::Argument;
+        let quorum = kind == ObjectKind::Quorum;
+        let by_policy = |setting: &Setting<_>| setting.from != Layer::Argument;
         let expires_by_policy =
             self.values("expires", whole_number).filter(by_policy).min_by_key(|it| it.value);
-        let overflow_argument = texts("overflow").find(|setting| setting.from == Origin::Argument);
+        let overflow_argument = texts("overflow").find(|setting| setting.from == Layer::Argument);
         Effective {
             dead_letter_exchange: texts("dead-letter-exchange").next(),
             dead_letter_routing_key: texts("dead-letter-routing-key").next(),
@@ -117,7 +117,7 @@ impl<'a> Layers<'a> {
     fn delivery_limit(&self, version: Version) -> Option<Setting<'a, i64>> {
         match self.lowest("delivery-limit") {
             lowest if version.0 < 4 => lowest.map(|limit| Setting { value: limit.value.max(0), ..limit }),
-            None => Some(Setting { value: DEFAULT_DELIVERY_LIMIT, from: Origin::Default }),
+            None => Some(Setting { value: DEFAULT_DELIVERY_LIMIT, from: Layer::Default }),
             Some(_) => {
                 let limits = self.values("delivery-limit", whole_number);
                 limits.filter(|limit| limit.value >= 0).min_by_key(|limit| limit.value)
@@ -144,13 +144,13 @@ impl Setting<'_, i64> {
     }
 }
 
-impl Origin<'_> {
+impl Layer<'_> {
     pub fn is_policy(self) -> bool {
         matches!(self, Self::Policy(_) | Self::OperatorPolicy(_))
     }
 }
 
-impl Display for Origin<'_> {
+impl Display for Layer<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Argument => f.write_str("the queue's arguments"),
@@ -161,7 +161,7 @@ impl Display for Origin<'_> {
     }
 }
 
-impl Serialize for Origin<'_> {
+impl Serialize for Layer<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::finding::{Finding, Hop, Place, Severity};
+use super::finding::{Finding, Hop, HopKind, Severity};
 use super::snapshot::Snapshot;
 use super::vhost::BUILT_IN;
 use crate::config::Config;
@@ -33,9 +33,9 @@ pub fn missing<'a>(snapshot: &'a Snapshot, config: &'a Config) -> (&'a str, Vec<
     let findings = absent.map(|(name, key, effect)| Finding {
         severity: Severity::Error,
         code: "missing-exchange",
-        path: vec![Hop::new(Place::Exchange, name)],
+        path: vec![Hop::new(HopKind::Exchange, name)],
         consequence: format!("There is no exchange {name}, so {effect}."),
-        mend: format!("Declare it, which Backstop never does, or correct {key}."),
+        fix: format!("Declare it, which Backstop never does, or correct {key}."),
     });
     (only.unwrap_or(named), findings.collect())
 }

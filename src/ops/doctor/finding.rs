@@ -1,4 +1,4 @@
-//! One thing that is wrong: where, what will happen, and how to mend it.
+//! One thing that is wrong: where, what will happen, and how to fix it.
 
 use serde::Serialize;
 
@@ -17,12 +17,13 @@ pub struct Finding {
     pub code: &'static str,
     pub path: Vec<Hop>,
     pub consequence: String,
-    pub mend: String,
+    #[serde(rename = "mend")]
+    pub fix: String,
 }
 
 #[derive(Serialize)]
 pub struct Hop {
-    pub kind: Place,
+    pub kind: HopKind,
     pub name: String,
     /// What leads here from the hop before.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -31,7 +32,7 @@ pub struct Hop {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Place {
+pub enum HopKind {
     Queue,
     Exchange,
     Policy,
@@ -54,16 +55,16 @@ impl Severity {
 }
 
 impl Hop {
-    pub fn new(kind: Place, name: impl Into<String>) -> Self {
+    pub fn new(kind: HopKind, name: impl Into<String>) -> Self {
         Self { kind, name: name.into(), via: String::new() }
     }
 
     pub fn queue(name: &str) -> Self {
-        Self::new(Place::Queue, name)
+        Self::new(HopKind::Queue, name)
     }
 
     pub fn deleted() -> Self {
-        Self::new(Place::End, "deleted")
+        Self::new(HopKind::End, "deleted")
     }
 
     pub fn via(self, via: impl Into<String>) -> Self {
@@ -72,7 +73,7 @@ impl Hop {
 
     pub fn label(&self) -> String {
         match self.kind {
-            Place::Exchange => exchange_named(&self.name),
+            HopKind::Exchange => exchange_named(&self.name),
             _ => self.name.clone(),
         }
     }

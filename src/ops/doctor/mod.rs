@@ -21,17 +21,17 @@ pub use definitions::{MAX_DEFINITIONS_BYTES, parse_definitions};
 pub(super) use key::patterns_overlap;
 pub use live::fetch;
 pub use report::Report;
-pub use routing::TooTangled;
+pub use routing::TopologyTooLarge;
 pub use snapshot::Snapshot;
 
 use crate::config::Config;
-use checks::Case;
+use checks::Facts;
 use roles::Roles;
 use routes::Routes;
 use routing::Budget;
 use vhost::Vhost;
 
-pub fn examine<'a>(snapshot: &'a Snapshot, config: &'a Config) -> Result<Report<'a>, TooTangled> {
+pub fn examine<'a>(snapshot: &'a Snapshot, config: &'a Config) -> Result<Report<'a>, TopologyTooLarge> {
     let mut report = Report::new(snapshot);
     let mut budget = Budget::FULL;
     for (name, contents) in snapshot.by_vhost() {
@@ -39,7 +39,7 @@ pub fn examine<'a>(snapshot: &'a Snapshot, config: &'a Config) -> Result<Report<
         let vhost = Vhost::new(name, &contents, snapshot.version());
         let routes = Routes::follow(&vhost, &mut budget)?;
         let roles = Roles::assign(&vhost, &routes, &config.queues);
-        let findings = checks::all(&Case { vhost: &vhost, routes: &routes, roles: &roles });
+        let findings = checks::all(&Facts { vhost: &vhost, routes: &routes, roles: &roles });
         report.add(vhost, routes, findings);
     }
     let (vhost, findings) = exchanges::missing(snapshot, config);

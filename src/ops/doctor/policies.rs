@@ -9,7 +9,7 @@ use super::snapshot::{Policy, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum ObjectKind {
     Classic,
     Quorum,
     Stream,
@@ -23,12 +23,13 @@ pub struct Choice<'a> {
     pub rival: Option<&'a Policy>,
 }
 
-/// A choice for each of `objects`, which are sorted by name. Policies whose patterns cannot be run go to `unread`.
+/// A choice for each of `objects`, which are sorted by name.
+/// Policies whose patterns cannot be run go to `unchecked`.
 pub fn choose<'a>(
     policies: &[&'a Policy],
-    objects: &[(&str, Kind)],
+    objects: &[(&str, ObjectKind)],
     version: Version,
-    unread: &mut Vec<&'a Policy>,
+    unchecked: &mut Vec<&'a Policy>,
 ) -> Vec<Choice<'a>> {
     let mut choices = vec![Choice::default(); objects.len()];
     let mut ranked = policies.to_vec();
@@ -36,7 +37,7 @@ pub fn choose<'a>(
     let mut compiled = Compiled::default();
     for policy in ranked {
         if offer(policy, objects, version, &mut compiled, &mut choices).is_none() {
-            unread.push(policy);
+            unchecked.push(policy);
         }
     }
     choices
@@ -44,12 +45,12 @@ pub fn choose<'a>(
 
 fn offer<'a>(
     policy: &'a Policy,
-    objects: &[(&str, Kind)],
+    objects: &[(&str, ObjectKind)],
     version: Version,
     compiled: &mut Compiled,
     choices: &mut [Choice<'a>],
 ) -> Option<()> {
-    let kinds = [Kind::Classic, Kind::Quorum, Kind::Stream, Kind::Exchange];
+    let kinds = [ObjectKind::Classic, ObjectKind::Quorum, ObjectKind::Stream, ObjectKind::Exchange];
     let kinds: Vec<_> = kinds.into_iter().filter(|kind| suits(policy, *kind, version)).collect();
     let Pattern { prefix, skip, rest } = Pattern::split(&policy.pattern);
     let first = objects.partition_point(|(name, _)| *name < prefix.as_str());
@@ -74,28 +75,28 @@ fn offer<'a>(
 }
 
 /// The broker passes over a whole policy if it has one key that the type of queue does not support.
-fn suits(policy: &Policy, kind: Kind, version: Version) -> bool {
+fn suits(policy: &Policy, kind: ObjectKind, version: Version) -> bool {
     let aimed = match policy.apply_to.as_deref().unwrap_or("all") {
         "all" => true,
-        "queues" => kind != Kind::Exchange,
-        "classic_queues" => kind == Kind::Classic,
-        "quorum_queues" => kind == Kind::Quorum,
-        "streams" => kind == Kind::Stream,
-        "exchanges" => kind == Kind::Exchange,
+        "queues" => kind != ObjectKind::Exchange,
+        "classic_queues" => kind == ObjectKind::Classic,
+        "quorum_queues" => kind == ObjectKind::Quorum,
+        "streams" => kind == ObjectKind::Stream,
+        "exchanges" => kind == ObjectKind::Exchange,
         _ => false,
     };
     let unsupported = |key: &String| match key.as_str() {
         "max-age" | "stream-max-segment-size-bytes" | "initial-cluster-size" => {
-            matches!(kind, Kind::Classic | Kind::Quorum)
+            matches!(kind, ObjectKind::Classic | ObjectKind::Quorum)
         }
-        "delivery-limit" | "dead-letter-strategy" => kind == Kind::Classic,
-        "queue-leader-locator" => kind == Kind::Classic && version < (3, 13),
+        "delivery-limit" | "dead-letter-strategy" => kind == ObjectKind::Classic,
+        "queue-leader-locator" => kind == ObjectKind::Classic && version < (3, 13),
         "max-in-memory-length" | "max-in-memory-bytes" | "target-group-size" => {
-            kind == Kind::Classic && version >= (3, 13)
+            kind == ObjectKind::Classic && version >= (3, 13)
         }
-        "max-priority" | "queue-mode" | "queue-master-locator" => kind == Kind::Quorum,
+        "max-priority" | "queue-mode" | "queue-master-locator" => kind == ObjectKind::Quorum,
         "ha-mode" | "ha-params" | "ha-sync-mode" | "ha-promote-on-shutdown" | "ha-promote-on-failure" => {
-            kind == Kind::Quorum
+            kind == ObjectKind::Quorum
         }
         _ => false,
     };

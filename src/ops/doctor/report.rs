@@ -5,9 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 
 use super::effective::Effective;
-use super::finding::{Finding, Hop, Place, Severity};
-use super::policies::{Choice, Kind};
-use super::routes::{Departure, Routes};
+use super::finding::{Finding, Hop, HopKind, Severity};
+use super::policies::{Choice, ObjectKind};
+use super::routes::{Exit, Routes};
 use super::routing::Reach;
 use super::snapshot::{Snapshot, Table};
 use super::vhost::Vhost;
@@ -37,7 +37,7 @@ struct QueueReport<'a> {
     vhost: &'a str,
     name: &'a str,
     #[serde(rename = "type")]
-    kind: Kind,
+    kind: ObjectKind,
     policy: Option<&'a str>,
     operator_policy: Option<&'a str>,
     settings: Effective<'a>,
@@ -110,14 +110,15 @@ impl<'a> Report<'a> {
 }
 
 impl<'a> RouteReport<'a> {
-    fn of(departure: &Departure<'a>) -> Self {
+    fn of(exit: &Exit<'a>) -> Self {
         let queues = |always: bool| {
-            let arrivals = departure.legs().filter(|(_, arrival)| (arrival.reach == Reach::All) == always);
-            let mut names: Vec<_> = arrivals.map(|(_, arrival)| arrival.queue).collect();
+            let destinations =
+                exit.edges().filter(|(_, destination)| (destination.reach == Reach::All) == always);
+            let mut names: Vec<_> = destinations.map(|(_, destination)| destination.queue).collect();
             names.dedup();
             names
         };
-        let (key, headers) = (departure.letter.key, departure.letter.headers.into_iter());
+        let (key, headers) = (exit.message.key, exit.message.headers.into_iter());
         Self {
             key: key.text,
             key_is_pattern: key.is_pattern,
@@ -137,20 +138,20 @@ impl Located<'_> {
     }
 
     fn diagram(&self) -> Diagram {
-        let Finding { path, consequence, mend, .. } = &self.finding;
+        let Finding { path, consequence, fix, .. } = &self.finding;
         let mut diagram = Diagram::default();
         let mut before = None;
         for hop in path {
             let shape = match hop.kind {
-                Place::Queue => Shape::Queue,
-                Place::Exchange => Shape::Exchange,
-                Place::Policy | Place::Consumer => Shape::Step,
-                Place::End => Shape::End,
+                HopKind::Queue => Shape::Queue,
+                HopKind::Exchange => Shape::Exchange,
+                HopKind::Policy | HopKind::Consumer => Shape::Step,
+                HopKind::End => Shape::End,
             };
             let node = diagram.node(shape, &[&hop.label()]);
             match before.replace(node) {
                 Some(before) => diagram.edge(before, &hop.via, node),
-                None => diagram.note(node, &[&self.title(), consequence, mend]),
+                None => diagram.note(node, &[&self.title(), consequence, fix]),
             }
         }
         diagram
@@ -160,14 +161,14 @@ impl Located<'_> {
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for located in &self.findings {
-            let Finding { path, consequence, mend, .. } = &located.finding;
+            let Finding { path, consequence, fix, .. } = &located.finding;
             writeln!(f, "{}", printable(&located.title()))?;
             for (index, hop @ Hop { via, .. }) in path.iter().enumerate() {
                 let lead = if index == 0 { "Path:" } else { "   ->" };
                 let via = if via.is_empty() { String::new() } else { format!("  ({via})") };
                 writeln!(f, "  {lead} {}{}", printable(&hop.label()), printable(&via))?;
             }
-            writeln!(f, "  Then: {}\n  Mend: {}\n", printable(consequence), printable(mend))?;
+            writeln!(f, "  Then: {}\n  Fix: {}\n", printable(consequence), printable(fix))?;
         }
         writeln!(f, "{}", self.summary())?;
         if !self.consumers_checked {

@@ -31,17 +31,17 @@ impl<'a> Roles<'a> {
     pub fn assign(vhost: &Vhost<'a>, routes: &Routes<'a>, consumed: &'a [config::Queue]) -> Self {
         let mut roles = Self::default();
         roles.find_backstop(vhost, consumed);
-        for (departure, arrival) in routes.departures.iter().flat_map(|departure| departure.legs()) {
-            let (Some(from), Some(to)) = (vhost.queues.get(departure.queue), vhost.queues.get(arrival.queue))
+        for (exit, destination) in routes.exits.iter().flat_map(|exit| exit.edges()) {
+            let (Some(from), Some(to)) = (vhost.queues.get(exit.queue), vhost.queues.get(destination.queue))
             else {
                 continue;
             };
             let from_dlq = from.is_named(&DEAD_LETTER_WORDS) || from.is_named(&FAILURE_WORDS);
-            let rests = roles.dlqs.contains_key(to.name)
+            let is_dlq = roles.dlqs.contains_key(to.name)
                 || to.is_named(&DEAD_LETTER_WORDS)
                 || (to.is_named(&FAILURE_WORDS) && !from.is_named(&WAITING_WORDS))
                 || !(from.is_for_waiting() || to.is_for_waiting() || from_dlq);
-            if rests && !roles.sources.contains_key(to.name) && !roles.working.contains_key(to.name) {
+            if is_dlq && !roles.sources.contains_key(to.name) && !roles.working.contains_key(to.name) {
                 roles.dlqs.entry(to.name).or_default().insert(from.name);
             }
         }

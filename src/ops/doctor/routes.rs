@@ -1,37 +1,38 @@
 //! Every way that a dead letter can go in a vhost.
 //!
 //! Without `dead-letter-routing-key` a message keeps the key that it came with. So a queue has one
-//! departure for each kind of letter that its bindings, or other queues' dead letters, bring to it.
+//! exit for each kind of message that its bindings, or other queues' dead letters, bring to it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::key::Key;
-use super::routing::{Arrival, Budget, Letter, TooTangled, route};
+use super::routing::{Budget, Destination, MessageKind, TopologyTooLarge, route};
 use super::snapshot::DestinationType;
 use super::vhost::Vhost;
 
-pub struct Departure<'a> {
+/// How one kind of message leaves one queue when it is dead-lettered.
+pub struct Exit<'a> {
     pub queue: &'a str,
     pub exchange: &'a str,
-    pub letter: Letter<'a>,
-    /// Each with the departure that follows it, if that queue dead-letters too.
-    pub arrivals: Vec<(Arrival<'a>, Option<usize>)>,
+    pub message: MessageKind<'a>,
+    /// Each with the exit that follows it, if that queue dead-letters too.
+    pub destinations: Vec<(Destination<'a>, Option<usize>)>,
 }
 
-/// A departure, and one of its arrivals.
-pub type Leg<'r, 'a> = (&'r Departure<'a>, &'r Arrival<'a>);
+/// An exit, and one of its destinations.
+pub type Edge<'r, 'a> = (&'r Exit<'a>, &'r Destination<'a>);
 
 #[derive(Default)]
 pub struct Routes<'a> {
-    pub departures: Vec<Departure<'a>>,
+    pub exits: Vec<Exit<'a>>,
     by_queue: HashMap<&'a str, Vec<usize>>,
-    by_letter: HashMap<(&'a str, Letter<'a>), usize>,
-    /// How many of the departures have their arrivals.
+    by_message: HashMap<(&'a str, MessageKind<'a>), usize>,
+    /// How many of the exits have their destinations.
     routed: usize,
 }
 
 impl<'a> Routes<'a> {
-    pub fn follow(vhost: &Vhost<'a>, budget: &mut Budget) -> Result<Self, TooTangled> {
+    pub fn follow(vhost: &Vhost<'a>, budget: &mut Budget) -> Result<Self, TopologyTooLarge> {
         let settings = vhost.queues.values().map(|queue| &queue.settings);
         let for_dead_letters: HashSet<_> =
             settings.filter_map(|settings| Some(settings.dead_letter_exchange?.value)).collect();
@@ -39,29 +40,30 @@ impl<'a> Routes<'a> {
         let mut open_ended = BTreeMap::<_, Vec<_>>::new();
         for (name, exchange) in vhost.exchanges.iter().filter(|(name, _)| !name.is_empty()) {
             for binding in &exchange.bindings {
-                let (DestinationType::Queue, letter) = (binding.destination_type, Letter::through(binding))
+                let (DestinationType::Queue, message) =
+                    (binding.destination_type, MessageKind::through(binding))
                 else {
                     continue;
                 };
-                if letter.key == Key::ANY && letter.headers.is_none() && for_dead_letters.contains(name) {
-                    open_ended.entry(binding.destination).or_default().push(letter);
+                if message.key == Key::ANY && message.headers.is_none() && for_dead_letters.contains(name) {
+                    open_ended.entry(binding.destination).or_default().push(message);
                 } else {
-                    routes.enter(vhost, binding.destination, letter);
+                    routes.enter(vhost, binding.destination, message);
                 }
             }
         }
         for name in vhost.queues.keys().filter(|name| !open_ended.contains_key(*name)) {
             if !routes.by_queue.contains_key(name) {
-                routes.enter(vhost, name, Letter { key: Key::exact(name), headers: None });
+                routes.enter(vhost, name, MessageKind { key: Key::exact(name), headers: None });
             }
         }
         routes.route_new(vhost, budget)?;
 
         // A catch-all binding of a dead-letter exchange means any key only if no dead letter says which.
-        for (queue, letters) in open_ended {
+        for (queue, messages) in open_ended {
             if !routes.by_queue.contains_key(queue) {
-                for letter in letters {
-                    routes.enter(vhost, queue, letter);
+                for message in messages {
+                    routes.enter(vhost, queue, message);
                 }
                 routes.route_new(vhost, budget)?;
             }
@@ -69,38 +71,38 @@ impl<'a> Routes<'a> {
         Ok(routes)
     }
 
-    pub fn from(&self, queue: &str) -> impl Iterator<Item = &Departure<'a>> + use<'_, 'a> {
-        self.by_queue.get(queue).into_iter().flatten().filter_map(|index| self.departures.get(*index))
+    pub fn from(&self, queue: &str) -> impl Iterator<Item = &Exit<'a>> + use<'_, 'a> {
+        self.by_queue.get(queue).into_iter().flatten().filter_map(|index| self.exits.get(*index))
     }
 
-    pub fn legs_from(&self, queue: &str) -> impl Iterator<Item = Leg<'_, 'a>> + use<'_, 'a> {
-        self.from(queue).flat_map(Departure::legs)
+    pub fn edges_from(&self, queue: &str) -> impl Iterator<Item = Edge<'_, 'a>> + use<'_, 'a> {
+        self.from(queue).flat_map(Exit::edges)
     }
 
-    /// The departure of a letter that has come to a queue.
-    fn enter(&mut self, vhost: &Vhost<'a>, queue: &'a str, mut letter: Letter<'a>) -> Option<usize> {
+    /// The exit of a message that has come to a queue.
+    fn enter(&mut self, vhost: &Vhost<'a>, queue: &'a str, mut message: MessageKind<'a>) -> Option<usize> {
         let settings = &vhost.queues.get(queue)?.settings;
         let exchange = settings.dead_letter_exchange?.value;
         if let Some(key) = settings.dead_letter_routing_key {
-            letter.key = Key::exact(key.value);
+            message.key = Key::exact(key.value);
         }
-        Some(*self.by_letter.entry((queue, letter)).or_insert_with(|| {
-            self.by_queue.entry(queue).or_default().push(self.departures.len());
-            self.departures.push(Departure { queue, exchange, letter, arrivals: Vec::new() });
-            self.departures.len() - 1
+        Some(*self.by_message.entry((queue, message)).or_insert_with(|| {
+            self.by_queue.entry(queue).or_default().push(self.exits.len());
+            self.exits.push(Exit { queue, exchange, message, destinations: Vec::new() });
+            self.exits.len() - 1
         }))
     }
 
-    fn route_new(&mut self, vhost: &Vhost<'a>, budget: &mut Budget) -> Result<(), TooTangled> {
-        while let Some(departure) = self.departures.get(self.routed) {
-            let arrivals = route(vhost, departure.exchange, departure.letter, budget)?.into_iter();
-            let arrivals = arrivals.map(|arrival| {
-                let next = self.enter(vhost, arrival.queue, arrival.letter);
-                (arrival, next)
+    fn route_new(&mut self, vhost: &Vhost<'a>, budget: &mut Budget) -> Result<(), TopologyTooLarge> {
+        while let Some(exit) = self.exits.get(self.routed) {
+            let destinations = route(vhost, exit.exchange, exit.message, budget)?.into_iter();
+            let destinations = destinations.map(|destination| {
+                let next = self.enter(vhost, destination.queue, destination.message);
+                (destination, next)
             });
-            let arrivals = arrivals.collect();
-            if let Some(departure) = self.departures.get_mut(self.routed) {
-                departure.arrivals = arrivals;
+            let destinations = destinations.collect();
+            if let Some(exit) = self.exits.get_mut(self.routed) {
+                exit.destinations = destinations;
             }
             self.routed += 1;
         }
@@ -108,8 +110,8 @@ impl<'a> Routes<'a> {
     }
 }
 
-impl<'a> Departure<'a> {
-    pub fn legs(&self) -> impl Iterator<Item = Leg<'_, 'a>> {
-        self.arrivals.iter().map(move |(arrival, _)| (self, arrival))
+impl<'a> Exit<'a> {
+    pub fn edges(&self) -> impl Iterator<Item = Edge<'_, 'a>> {
+        self.destinations.iter().map(move |(destination, _)| (self, destination))
     }
 }

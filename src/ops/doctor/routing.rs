@@ -21,7 +21,7 @@ const COMPARISONS_IN_A_TRY: usize = 16;
     BUDGET / COST_OF_A_ROUTE,
     BUDGET / COST_OF_AN_INDEXED_WORD
 )]
-pub struct TooTangled;
+pub struct TopologyTooLarge;
 
 pub struct Budget(pub usize);
 
@@ -29,20 +29,20 @@ impl Budget {
     pub const FULL: Self = Self(BUDGET);
 
     /// Before the bindings are indexed, which takes some hundred bytes for each word of a key.
-    pub fn spend_on_index(&mut self, contents: &Contents) -> Result<(), TooTangled> {
+    pub fn spend_on_index(&mut self, contents: &Contents) -> Result<(), TopologyTooLarge> {
         let words = contents.bindings.iter().map(|binding| binding.routing_key.split('.').count());
         self.spend(words.sum::<usize>().saturating_mul(COST_OF_AN_INDEXED_WORD))
     }
 
-    fn spend(&mut self, cost: usize) -> Result<(), TooTangled> {
-        self.0 = self.0.checked_sub(cost).ok_or(TooTangled)?;
+    fn spend(&mut self, cost: usize) -> Result<(), TopologyTooLarge> {
+        self.0 = self.0.checked_sub(cost).ok_or(TopologyTooLarge)?;
         Ok(())
     }
 }
 
 /// What is known of a message.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Letter<'a> {
+pub struct MessageKind<'a> {
     pub key: Key<'a>,
     pub headers: Option<Headers<'a>>,
 }
@@ -56,21 +56,21 @@ pub enum Reach {
     All,
 }
 
-pub struct Arrival<'a> {
+pub struct Destination<'a> {
     pub queue: &'a str,
     pub reach: Reach,
     /// Narrowed by the bindings that it passed.
-    pub letter: Letter<'a>,
+    pub message: MessageKind<'a>,
     pub exchanges: Rc<[&'a str]>,
 }
 
-impl<'a> Letter<'a> {
+impl<'a> MessageKind<'a> {
     /// Whatever passes this binding.
     pub fn through(binding: &Binding<'a>) -> Self {
         Self { key: binding.key, headers: binding.headers.and_then(Headers::implied) }
     }
 
-    /// How many such letters pass a binding whose key overlaps theirs, and what is then known of them.
+    /// How many such messages pass a binding whose key overlaps theirs, and what is then known of them.
     fn pass(self, binding: &Binding<'a>) -> Option<(Reach, Self)> {
         match binding.headers.map(|asked| asked.are_met_by(self.headers)) {
             Some(Some(met)) => met.then_some((Reach::All, self)),
@@ -84,24 +84,24 @@ impl<'a> Letter<'a> {
     }
 }
 
-/// The queues that a letter reaches. One queue may be reached by several kinds of letter.
+/// The queues that a message reaches. One queue may be reached by several kinds of message.
 pub fn route<'a>(
     vhost: &Vhost<'a>,
     exchange: &'a str,
-    letter: Letter<'a>,
+    message: MessageKind<'a>,
     budget: &mut Budget,
-) -> Result<Vec<Arrival<'a>>, TooTangled> {
-    let mut arrivals = BTreeMap::<_, Vec<Arrival>>::new();
+) -> Result<Vec<Destination<'a>>, TopologyTooLarge> {
+    let mut destinations = BTreeMap::<_, Vec<Destination>>::new();
     let mut seen = HashMap::new();
-    let mut open = VecDeque::from([(exchange, letter, Reach::All, Rc::<[&str]>::from([]))]);
-    while let Some((name, letter, reach, before)) = open.pop_front() {
+    let mut open = VecDeque::from([(exchange, message, Reach::All, Rc::<[&str]>::from([]))]);
+    while let Some((name, message, reach, before)) = open.pop_front() {
         let Some(exchange) = vhost.exchanges.get(name) else { continue };
-        if seen.get(&(name, letter)) >= Some(&reach) {
+        if seen.get(&(name, message)) >= Some(&reach) {
             continue;
         }
-        seen.insert((name, letter), reach);
+        seen.insert((name, message), reach);
         let exchanges: Rc<[_]> = before.iter().copied().chain([name]).collect();
-        let passed = passed(exchange, letter, budget)?;
+        let passed = passed(exchange, message, budget)?;
         budget.spend(passed.len() * COST_OF_A_ROUTE + exchanges.len() * COST_OF_A_WORD)?;
 
         let unrouted = match passed.iter().map(|(_, reach, _)| *reach).max() {
@@ -110,36 +110,37 @@ pub fn route<'a>(
             Some(Reach::Rest | Reach::All) => None,
         };
         if let Some((alternate, reach)) = exchange.alternate.zip(unrouted) {
-            open.push_back((alternate, letter, reach, exchanges.clone()));
+            open.push_back((alternate, message, reach, exchanges.clone()));
         }
-        for (Binding { destination, destination_type, .. }, share, letter) in passed {
+        for (Binding { destination, destination_type, .. }, share, message) in passed {
             let (reach, exchanges) = (reach.min(share), exchanges.clone());
             match destination_type {
-                DestinationType::Exchange => open.push_back((destination, letter, reach, exchanges)),
+                DestinationType::Exchange => open.push_back((destination, message, reach, exchanges)),
                 DestinationType::Queue if vhost.queues.contains_key(destination) => {
-                    let arrival = Arrival { queue: destination, reach, letter, exchanges };
-                    arrivals.entry(destination).or_default().push(arrival);
+                    let reached = Destination { queue: destination, reach, message, exchanges };
+                    destinations.entry(destination).or_default().push(reached);
                 }
                 DestinationType::Queue => {}
             }
         }
     }
-    Ok(arrivals.into_values().flat_map(without_repeats).collect())
+    Ok(destinations.into_values().flat_map(without_repeats).collect())
 }
 
 fn passed<'a>(
     exchange: &Exchange<'a>,
-    letter: Letter<'a>,
+    message: MessageKind<'a>,
     budget: &mut Budget,
-) -> Result<Vec<(Binding<'a>, Reach, Letter<'a>)>, TooTangled> {
-    let pass = |binding: &Binding<'a>| letter.pass(binding).map(|(reach, letter)| (*binding, reach, letter));
+) -> Result<Vec<(Binding<'a>, Reach, MessageKind<'a>)>, TopologyTooLarge> {
+    let pass =
+        |binding: &Binding<'a>| message.pass(binding).map(|(reach, message)| (*binding, reach, message));
     Ok(match &exchange.routing {
         Routing::ByKey(index) => {
-            let (positions, steps) = index.overlapping(letter.key);
+            let (positions, steps) = index.overlapping(message.key);
             budget.spend(steps * COST_OF_A_WORD)?;
             let bindings = positions.into_iter().filter_map(|position| exchange.bindings.get(position));
-            for Binding { key, .. } in bindings.clone().filter(|_| letter.key.is_pattern) {
-                let steps = key.steps_to_cover(letter.key).max(letter.key.steps_to_cover(*key));
+            for Binding { key, .. } in bindings.clone().filter(|_| message.key.is_pattern) {
+                let steps = key.steps_to_cover(message.key).max(message.key.steps_to_cover(*key));
                 budget.spend(steps / COMPARISONS_IN_A_TRY)?;
             }
             bindings.filter_map(pass).collect()
@@ -148,14 +149,16 @@ fn passed<'a>(
             budget.spend(exchange.bindings.len())?;
             exchange.bindings.iter().filter_map(pass).collect()
         }
-        Routing::Unknown => exchange.bindings.iter().map(|binding| (*binding, Reach::Rest, letter)).collect(),
+        Routing::Unknown => {
+            exchange.bindings.iter().map(|binding| (*binding, Reach::Rest, message)).collect()
+        }
     })
 }
 
 /// A queue gets one copy, however many ways lead to it.
-fn without_repeats(mut arrivals: Vec<Arrival>) -> Vec<Arrival> {
-    if let Some(position) = arrivals.iter().position(|arrival| arrival.reach == Reach::All) {
-        return vec![arrivals.swap_remove(position)];
+fn without_repeats(mut destinations: Vec<Destination>) -> Vec<Destination> {
+    if let Some(position) = destinations.iter().position(|destination| destination.reach == Reach::All) {
+        return vec![destinations.swap_remove(position)];
     }
-    arrivals
+    destinations
 }

@@ -21,9 +21,9 @@ pub struct Snapshot {
     /// The vhost of objects that name none, as in the export of one vhost.
     pub(super) only_vhost: String,
     pub(super) default_queue_types: BTreeMap<String, String>,
-    pub(super) queues: Vec<Queue>,
-    pub(super) exchanges: Vec<Exchange>,
-    pub(super) bindings: Vec<Binding>,
+    pub(super) queues: Vec<DeclaredQueue>,
+    pub(super) exchanges: Vec<DeclaredExchange>,
+    pub(super) bindings: Vec<DeclaredBinding>,
     pub(super) policies: Vec<Policy>,
     pub(super) operator_policies: Vec<Policy>,
     /// Only a running broker that keeps statistics knows them.
@@ -31,7 +31,7 @@ pub struct Snapshot {
 }
 
 #[derive(Deserialize)]
-pub struct Queue {
+pub struct DeclaredQueue {
     pub vhost: Option<String>,
     pub name: String,
     #[serde(rename = "type")]
@@ -44,7 +44,7 @@ pub struct Queue {
 }
 
 #[derive(Deserialize)]
-pub struct Exchange {
+pub struct DeclaredExchange {
     pub vhost: Option<String>,
     pub name: String,
     #[serde(rename = "type")]
@@ -54,7 +54,7 @@ pub struct Exchange {
 }
 
 #[derive(Deserialize)]
-pub struct Binding {
+pub struct DeclaredBinding {
     pub vhost: Option<String>,
     pub source: String,
     pub destination: String,
@@ -113,9 +113,9 @@ pub struct Consumer {
 #[derive(Default)]
 pub struct Contents<'a> {
     pub default_queue_type: Option<&'a str>,
-    pub queues: Vec<&'a Queue>,
-    pub exchanges: Vec<&'a Exchange>,
-    pub bindings: Vec<&'a Binding>,
+    pub queues: Vec<&'a DeclaredQueue>,
+    pub exchanges: Vec<&'a DeclaredExchange>,
+    pub bindings: Vec<&'a DeclaredBinding>,
     pub policies: Vec<&'a Policy>,
     pub operator_policies: Vec<&'a Policy>,
     pub consumers: Option<Vec<&'a Consumer>>,
@@ -154,7 +154,7 @@ impl Snapshot {
             contents.default_queue_type = self.default_queue_types.get(*name).map(String::as_str);
             contents.consumers = self.consumers.as_ref().map(|_| Vec::new());
         }
-        macro_rules! share_out {
+        macro_rules! group_by_vhost {
             ($($list:ident),+) => {$(
                 for item in &self.$list {
                     if let Some(contents) = vhosts.get_mut(item.vhost.as_deref().unwrap_or(&self.only_vhost)) {
@@ -163,7 +163,7 @@ impl Snapshot {
                 }
             )+};
         }
-        share_out!(exchanges, bindings, policies, operator_policies);
+        group_by_vhost!(exchanges, bindings, policies, operator_policies);
         for consumer in self.consumers.iter().flatten() {
             if let Some(Contents { consumers: Some(consumers), .. }) = vhosts.get_mut(consumer.vhost.as_str())
             {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::effective::{Effective, Layers};
 use super::headers::Headers;
 use super::key::{Key, KeyIndex};
-use super::policies::{self, Choice, Kind};
-use super::snapshot::{self, Consumer, Contents, DestinationType, Policy, Version};
+use super::policies::{self, Choice, ObjectKind};
+use super::snapshot::{Consumer, Contents, DeclaredBinding, DeclaredQueue, DestinationType, Policy, Version};
 
 /// Exports leave these out.
 pub const BUILT_IN: [(&str, &str); 7] = [
@@ -27,13 +27,13 @@ pub struct Vhost<'a> {
     pub name: &'a str,
     pub queues: BTreeMap<&'a str, Queue<'a>>,
     pub exchanges: BTreeMap<&'a str, Exchange<'a>>,
-    pub unread_policies: Vec<&'a Policy>,
+    pub unchecked_policies: Vec<&'a Policy>,
 }
 
 pub struct Queue<'a> {
     pub name: &'a str,
-    pub declared: &'a snapshot::Queue,
-    pub kind: Kind,
+    pub declared: &'a DeclaredQueue,
+    pub kind: ObjectKind,
     pub policy: Choice<'a>,
     pub operator_policy: Choice<'a>,
     pub settings: Effective<'a>,
@@ -66,12 +66,16 @@ pub struct Binding<'a> {
 
 impl<'a> Vhost<'a> {
     pub fn new(name: &'a str, contents: &Contents<'a>, version: Version) -> Self {
-        let mut vhost =
-            Self { name, queues: BTreeMap::new(), exchanges: BTreeMap::new(), unread_policies: Vec::new() };
+        let mut vhost = Self {
+            name,
+            queues: BTreeMap::new(),
+            exchanges: BTreeMap::new(),
+            unchecked_policies: Vec::new(),
+        };
         vhost.add_queues(contents, version);
         vhost.add_exchanges(contents, version);
-        vhost.unread_policies.sort_by_key(|policy| &policy.name);
-        vhost.unread_policies.dedup_by_key(|policy| &policy.name);
+        vhost.unchecked_policies.sort_by_key(|policy| &policy.name);
+        vhost.unchecked_policies.dedup_by_key(|policy| &policy.name);
         vhost
     }
 
@@ -80,7 +84,7 @@ impl<'a> Vhost<'a> {
         let kinds: Vec<_> =
             declared.iter().map(|(name, queue)| (*name, kind(queue, contents.default_queue_type))).collect();
         let [policies, operator_policies] = [&contents.policies, &contents.operator_policies]
-            .map(|all| policies::choose(all, &kinds, version, &mut self.unread_policies));
+            .map(|all| policies::choose(all, &kinds, version, &mut self.unchecked_policies));
         let choices = policies.into_iter().zip(operator_policies);
         for ((declared, (name, kind)), (policy, operator_policy)) in
             declared.into_values().zip(kinds).zip(choices)
@@ -118,8 +122,8 @@ impl<'a> Vhost<'a> {
             bound.entry(&binding.source).or_default().push(*binding);
         }
 
-        let names: Vec<_> = declared.keys().map(|name| (*name, Kind::Exchange)).collect();
-        let choices = policies::choose(&contents.policies, &names, version, &mut self.unread_policies);
+        let names: Vec<_> = declared.keys().map(|name| (*name, ObjectKind::Exchange)).collect();
+        let choices = policies::choose(&contents.policies, &names, version, &mut self.unchecked_policies);
         for ((name, (kind, alternate)), Choice { winner, .. }) in declared.into_iter().zip(choices) {
             let bindings: Vec<_> = if name.is_empty() {
                 self.queues.keys().copied().map(Binding::implicit).collect()
@@ -134,7 +138,7 @@ impl<'a> Vhost<'a> {
                 _ => Routing::Unknown,
             };
             let by_policy = winner.and_then(|policy| policy.definition.get("alternate-exchange")?.as_str());
-            // The default exchange heeds no policy.
+            // The default exchange honours no policy.
             let alternate = alternate.or(by_policy).filter(|_| !name.is_empty());
             self.exchanges.insert(name, Exchange { routing, alternate, bindings });
         }
@@ -151,7 +155,7 @@ impl<'a> Binding<'a> {
         }
     }
 
-    fn of(binding: &'a snapshot::Binding, exchange_kind: &str) -> Self {
+    fn of(binding: &'a DeclaredBinding, exchange_kind: &str) -> Self {
         Self {
             destination: &binding.destination,
             destination_type: binding.destination_type,
@@ -185,15 +189,15 @@ impl Queue<'_> {
 }
 
 /// A queue that names no type gets the vhost's default, unless only a classic queue can be like it.
-fn kind(queue: &snapshot::Queue, default: Option<&str>) -> Kind {
+fn kind(queue: &DeclaredQueue, default: Option<&str>) -> ObjectKind {
     let argument = queue.arguments.get("x-queue-type").and_then(Value::as_str);
     let default = default.filter(|_| queue.auto_delete != Some(true));
     let named =
         [queue.kind.as_deref(), argument, default].into_iter().flatten().find_map(|name| match name {
-            "classic" | "rabbit_classic_queue" => Some(Kind::Classic),
-            "quorum" | "rabbit_quorum_queue" => Some(Kind::Quorum),
-            "stream" | "rabbit_stream_queue" => Some(Kind::Stream),
+            "classic" | "rabbit_classic_queue" => Some(ObjectKind::Classic),
+            "quorum" | "rabbit_quorum_queue" => Some(ObjectKind::Quorum),
+            "stream" | "rabbit_stream_queue" => Some(ObjectKind::Stream),
             _ => None,
         });
-    named.unwrap_or(Kind::Classic)
+    named.unwrap_or(ObjectKind::Classic)
 }

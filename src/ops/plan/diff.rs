@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Permissions;
-use super::course::{Course, conditions};
+use super::attempts::{AttemptPlan, conditions};
 use super::queues::{held_per_replica, scheduled_delays};
 use crate::config::{Config, Handling, Mode, Order, Queue, Target};
 use crate::ops::doctor::patterns_overlap;
@@ -47,7 +47,7 @@ struct Comparison {
 impl Diff {
     pub fn between(old: &Config, new: &Config) -> Self {
         let mut comparison = Comparison::default();
-        comparison.surroundings(old, new);
+        comparison.global_settings(old, new);
         let names: BTreeSet<_> = old.queues.iter().chain(&new.queues).map(Queue::name).collect();
         for name in names {
             (comparison.queue, comparison.rule) = (Some(name.to_owned()), None);
@@ -91,7 +91,7 @@ impl Comparison {
         self.amount(new as f64 > old as f64 * RISKY_FACTOR, what, [old, new], |count| count.to_string());
     }
 
-    fn surroundings(&mut self, old: &Config, new: &Config) {
+    fn global_settings(&mut self, old: &Config, new: &Config) {
         let both = [old, new];
         let [old_vhost, new_vhost] = both.map(|config| config.broker.nodes.first().map(|node| &node.0.vhost));
         self.value(old_vhost != new_vhost, "the broker", both.map(|config| listed(&config.broker.nodes)));
@@ -119,7 +119,7 @@ impl Comparison {
         if old.broadcast().is_some() != new.broadcast().is_some() {
             return;
         }
-        self.courses(&Course::new(old, None, &old.usual), &Course::new(new, None, &new.usual));
+        self.plans(&AttemptPlan::new(old, None, &old.usual), &AttemptPlan::new(new, None, &new.usual));
         self.load("concurrency", both.map(|queue| queue.limits.concurrency));
         self.load("the number of messages that a replica holds", both.map(held_per_replica));
         match both.map(|queue| queue.limits.brake_after) {
@@ -176,13 +176,13 @@ impl Comparison {
             listed(delays.iter().map(|delay| old.names.queue(Target::Waiting(*delay))))
         };
         let ([before, after], usable) = ([old, new].map(scheduled_delays), new.waiting_queues());
-        for (delays, fate) in [
+        for (delays, effect) in [
             (&old.waiting_queues() - &usable, "are retired, and can be deleted once empty"),
             (&(&before - &after) & &usable, "are retired from the schedule, and serve only a Retry-After"),
             (&after - &before, "join the schedule"),
         ] {
             if !delays.is_empty() {
-                self.note(false, format!("these queues {fate}: {}", names(&delays)));
+                self.note(false, format!("these queues {effect}: {}", names(&delays)));
             }
         }
     }
@@ -208,14 +208,14 @@ impl Comparison {
                 _ => {}
             }
             let [old, new] = [old, new]
-                .map(|queue| Course::new(queue, None, rule(queue, matcher).unwrap_or(&queue.usual)));
-            self.courses(&old, &new);
+                .map(|queue| AttemptPlan::new(queue, None, rule(queue, matcher).unwrap_or(&queue.usual)));
+            self.plans(&old, &new);
         }
-        self.handovers(old, new);
+        self.overlapping_rules(old, new);
     }
 
     /// A new rule takes messages from the rules after it, and one that is gone leaves them its own.
-    fn handovers(&mut self, old: &Queue, new: &Queue) {
+    fn overlapping_rules(&mut self, old: &Queue, new: &Queue) {
         let ahead = |queue: &Queue, first: &Matcher, second: &Matcher| {
             queue.rules.iter().take_while(|(it, _)| it != second).any(|(it, _)| it == first)
         };
@@ -227,50 +227,50 @@ impl Comparison {
                 }
                 let rule = Some(format!("{}, and {}", conditions(from), conditions(to)));
                 let mut pair = Self { queue: self.queue.clone(), rule, changes: Vec::new() };
-                pair.courses(&Course::new(old, None, before), &Course::new(new, None, after));
+                pair.plans(&AttemptPlan::new(old, None, before), &AttemptPlan::new(new, None, after));
                 self.changes.extend(pair.changes.into_iter().filter(|change| change.risky));
             }
         }
     }
 
-    fn courses(&mut self, old: &Course, new: &Course) {
+    fn plans(&mut self, old: &AttemptPlan, new: &AttemptPlan) {
         let both = [old, new];
-        self.pace(old, new);
+        self.delays(old, new);
         self.amount(
             new.waited() < old.waited(),
             "the longest outage survived",
-            both.map(Course::waited),
+            both.map(AttemptPlan::waited),
             brief,
         );
-        let attempts = both.map(|course| course.retries.len() + 1);
+        let attempts = both.map(|plan| plan.retries.len() + 1);
         self.amount(false, "the number of attempts", attempts, |count| count.to_string());
 
-        let timeouts @ [old, new] = both.map(|course| course.handling.timeout);
+        let timeouts @ [old, new] = both.map(|plan| plan.handling.timeout);
         self.amount(old.div_duration_f64(new) > RISKY_FACTOR, "the timeout", timeouts, brief);
-        if let [Some(old), Some(new)] = both.map(|course| course.path) {
+        if let [Some(old), Some(new)] = both.map(|plan| plan.path) {
             self.value(false, "the path", [old.path(), new.path()]);
             if old.query() != new.query() {
                 self.note(false, "the query of the POST changes");
             }
         }
-        let policies = both.map(|course| &course.handling.policy);
+        let policies = both.map(|plan| &plan.handling.policy);
         self.value(false, "maxAge", policies.map(|policy| policy.max_age.map_or("none".to_owned(), brief)));
         let caps @ [old, new] = policies.map(|policy| policy.max_retry_after);
         self.value(old.duration().div_duration_f64(new.duration()) > RISKY_FACTOR, "maxRetryAfter", caps);
-        let [Some(old), Some(new)] = both.map(|course| course.rejecting.map(BTreeSet::from_iter)) else {
+        let [Some(old), Some(new)] = both.map(|plan| plan.rejecting.map(BTreeSet::from_iter)) else {
             return;
         };
-        for (statuses, risky, fate) in
+        for (statuses, risky, effect) in
             [(&new - &old, true, "now dead-letters at once"), (&old - &new, false, "is now retried")]
         {
             if !statuses.is_empty() {
-                self.note(risky, format!("status {} {fate}", listed(statuses)));
+                self.note(risky, format!("status {} {effect}", listed(statuses)));
             }
         }
     }
 
     /// Compares each retry with the old one of the same number, and an added one with the old last.
-    fn pace(&mut self, old: &Course, new: &Course) {
+    fn delays(&mut self, old: &AttemptPlan, new: &AttemptPlan) {
         let repeated = || old.retries.iter().chain(old.retries.last().into_iter().cycle());
         let pairs = || repeated().zip(&new.retries).map(|(old, new)| (old.delay, new.delay));
         for (direction, sooner) in [("sooner", true), ("later", false)] {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::course::{Course, conditions};
+use super::attempts::{AttemptPlan, conditions};
 use super::modes::keys_in_words;
 use super::queues::{dead_letter_queue, replica_queue};
 use crate::config::{Config, Mode, Publish, Queue, Target};
-use crate::ops::diagram::{Diagram, Node, Shape};
+use crate::ops::diagram::{Diagram, NodeId, Shape};
 use crate::ops::words::{counted, exchange_named, listed, sized, spelled};
 use crate::policy::Delay;
 
@@ -18,7 +18,7 @@ pub struct Flow<'a>(pub &'a Config);
 impl Display for Flow<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for queue in &self.0.queues {
-            Course::all(queue).try_for_each(|course| writeln!(f, "{}", draw(queue, &course)))?;
+            AttemptPlan::all(queue).try_for_each(|plan| writeln!(f, "{}", draw(queue, &plan)))?;
         }
         let publish = &self.0.publish;
         if publish.exchanges.is_empty() { Ok(()) } else { writeln!(f, "{}", draw_publishing(publish)) }
@@ -28,33 +28,33 @@ impl Display for Flow<'_> {
 fn draw_publishing(Publish { exchanges, max_bytes }: &Publish) -> Diagram {
     let mut diagram = Diagram::default();
     let app = diagram.node(Shape::End, &["the app"]);
-    let door = diagram.node(Shape::Step, &["POST /v1/publish"]);
-    diagram.edge(app, &format!("up to {}", sized(*max_bytes)), door);
+    let endpoint = diagram.node(Shape::Step, &["POST /v1/publish"]);
+    diagram.edge(app, &format!("up to {}", sized(*max_bytes)), endpoint);
     for name in exchanges.iter().take(MAX_BINDINGS) {
         let exchange = diagram.node(Shape::Exchange, &[&exchange_named(name)]);
-        diagram.edge(door, "confirmed", exchange);
+        diagram.edge(endpoint, "confirmed", exchange);
     }
     if exchanges.len() > MAX_BINDINGS {
         let rest = diagram.node(Shape::Exchange, &[&format!("{} more", exchanges.len() - MAX_BINDINGS)]);
-        diagram.edge(door, "confirmed", rest);
+        diagram.edge(endpoint, "confirmed", rest);
     }
     diagram
 }
 
-fn draw(queue: &Queue, course: &Course) -> Diagram {
+fn draw(queue: &Queue, plan: &AttemptPlan) -> Diagram {
     let mut diagram = Diagram::default();
     let source = publishing(&mut diagram, queue);
 
-    let app = attempt(&mut diagram, queue, course);
+    let app = attempt(&mut diagram, queue, plan);
     let prefetch = format!("prefetch {}", queue.limits.prefetch);
-    let taken = match course.rule {
+    let taken = match plan.rule {
         Some((_, matcher)) => format!("{prefetch}, where {}", conditions(matcher)),
         None if queue.rules.is_empty() => prefetch.clone(),
         None => format!("{prefetch}, where no rule matches"),
     };
     diagram.edge(source, &taken, app);
     let ack = diagram.node(Shape::End, &["ack"]);
-    let success = match (course.path, &queue.success_when) {
+    let success = match (plan.path, &queue.success_when) {
         (None, _) => "the app acks",
         (_, Some(_)) => "2xx that meets successWhen",
         (_, None) => "2xx",
@@ -68,7 +68,7 @@ fn draw(queue: &Queue, course: &Course) -> Diagram {
 
     let due =
         queue.has_retry_queues().then(|| diagram.node(Shape::Queue, &[&queue.names.queue(Target::Due)]));
-    for (delay, retries) in retries_by_delay(course) {
+    for (delay, retries) in retries_by_delay(plan) {
         let wait = match due {
             Some(_) => diagram.node(Shape::Queue, &[&queue.names.queue(Target::Waiting(delay))]),
             None => diagram.node(Shape::Step, &[&format!("wait {delay} in place")]),
@@ -81,10 +81,10 @@ fn draw(queue: &Queue, course: &Course) -> Diagram {
     }
 
     let dead = diagram.node(Shape::Queue, &[&dead]);
-    let attempts = counted(course.retries.len() + 1, "failure");
-    diagram.edge(app, &format!("{attempts}, with {} of waiting", spelled(course.waited())), dead);
-    let pulled = course.path.is_none().then(|| "the app dead-letters it".to_owned());
-    if let Some(rejection) = course.rejection().or(pulled) {
+    let attempts = counted(plan.retries.len() + 1, "failure");
+    diagram.edge(app, &format!("{attempts}, with {} of waiting", spelled(plan.waited())), dead);
+    let pulled = plan.path.is_none().then(|| "the app dead-letters it".to_owned());
+    if let Some(rejection) = plan.rejection().or(pulled) {
         diagram.edge(app, &rejection, dead);
     }
     diagram.dotted_edge(dead, "backstop dlq replay", due.unwrap_or(source));
@@ -92,13 +92,13 @@ fn draw(queue: &Queue, course: &Course) -> Diagram {
 }
 
 /// Draws the step in which the app has a message.
-fn attempt(diagram: &mut Diagram, queue: &Queue, course: &Course) -> Node {
-    let (step, limit) = match course.path {
+fn attempt(diagram: &mut Diagram, queue: &Queue, plan: &AttemptPlan) -> NodeId {
+    let (step, limit) = match plan.path {
         Some(path) => (format!("POST {}", path.path()), "timeout"),
         None => ("the app pulls".to_owned(), "lease"),
     };
     let limits =
-        format!("{limit} {}, concurrency {}", spelled(course.handling.timeout), queue.limits.concurrency);
+        format!("{limit} {}, concurrency {}", spelled(plan.handling.timeout), queue.limits.concurrency);
     match queue.mode {
         Mode::Batch(batch) => {
             diagram.node(Shape::Step, &[&step, &limits, &format!("batches of up to {}", batch.max_size)])
@@ -108,7 +108,7 @@ fn attempt(diagram: &mut Diagram, queue: &Queue, course: &Course) -> Node {
 }
 
 /// Draws the ways into the source queue, and returns that.
-fn publishing(diagram: &mut Diagram, queue: &Queue) -> Node {
+fn publishing(diagram: &mut Diagram, queue: &Queue) -> NodeId {
     let producer = diagram.node(Shape::End, &["publish"]);
     if let Some((broadcast, name)) = queue.broadcast().zip(replica_queue(queue)) {
         let exchange = diagram.node(Shape::Exchange, &[&broadcast.exchange]);
@@ -137,9 +137,9 @@ fn publishing(diagram: &mut Diagram, queue: &Queue) -> Node {
     source
 }
 
-fn retries_by_delay(course: &Course) -> BTreeMap<Delay, Vec<usize>> {
+fn retries_by_delay(plan: &AttemptPlan) -> BTreeMap<Delay, Vec<usize>> {
     let mut numbers = BTreeMap::<_, Vec<_>>::new();
-    for (number, retry) in (1..).zip(&course.retries) {
+    for (number, retry) in (1..).zip(&plan.retries) {
         numbers.entry(retry.delay).or_default().push(number);
     }
     numbers

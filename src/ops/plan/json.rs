@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Permissions;
-use super::course::{Course, conditions};
+use super::attempts::{AttemptPlan, conditions};
 use super::queues::{Declared, dead_letter_queue, held_per_replica};
 use crate::config::{Batch, Broadcast, Config, Handling, Mode, Queue};
 
@@ -37,14 +37,14 @@ fn queue(queue: &Queue) -> Value {
         "exchange": queue.names.exchange(),
         "deadLetterQueue": dead_letter_queue(queue),
         "declares": Declared::by(queue),
-        "schedules": Course::all(queue).map(|course| schedule(&course)).collect::<Value>(),
+        "schedules": AttemptPlan::all(queue).map(|plan| schedule(&plan)).collect::<Value>(),
     })
 }
 
-fn schedule(course: &Course) -> Value {
-    let Handling { timeout, policy, .. } = course.handling;
+fn schedule(plan: &AttemptPlan) -> Value {
+    let Handling { timeout, policy, .. } = plan.handling;
     let first = json!({"attempt": 1, "delayMs": 0, "waitedMs": 0, "waitsIn": null});
-    let retries = (2..).zip(&course.retries).map(|(attempt, retry)| {
+    let retries = (2..).zip(&plan.retries).map(|(attempt, retry)| {
         json!({
             "attempt": attempt,
             "delayMs": retry.delay.millis(),
@@ -53,15 +53,15 @@ fn schedule(course: &Course) -> Value {
         })
     });
     json!({
-        "rule": course.rule.map(|(index, _)| index),
-        "where": course.rule.map(|(_, matcher)| conditions(matcher)),
-        "path": course.path.map(|path| path.path()),
+        "rule": plan.rule.map(|(index, _)| index),
+        "where": plan.rule.map(|(_, matcher)| conditions(matcher)),
+        "path": plan.path.map(|path| path.path()),
         "timeoutMs": timeout.as_millis(),
         "attempts": std::iter::once(first).chain(retries).collect::<Value>(),
-        "waitedMs": course.waited().as_millis(),
-        "worstCaseMs": course.worst_case().as_millis(),
+        "waitedMs": plan.waited().as_millis(),
+        "worstCaseMs": plan.worst_case().as_millis(),
         "maxAgeMs": policy.max_age.map(|max_age| max_age.as_millis()),
         "maxRetryAfterMs": policy.max_retry_after.millis(),
-        "deadLetterOnStatus": course.rejecting.unwrap_or_default(),
+        "deadLetterOnStatus": plan.rejecting.unwrap_or_default(),
     })
 }

@@ -1,6 +1,6 @@
 //! What settings will do to a message, worked out with no broker.
 
-mod course;
+mod attempts;
 mod diff;
 mod flow;
 mod json;

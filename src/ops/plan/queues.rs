@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::course::Course;
+use super::attempts::AttemptPlan;
 use crate::config::{Queue, Target};
 use crate::policy::Delay;
 
@@ -51,7 +51,7 @@ pub fn dead_letter_queue(queue: &Queue) -> Option<String> {
 
 /// The TTL queues that retries use when the app asks for no delay of its own.
 pub fn scheduled_delays(queue: &Queue) -> BTreeSet<Delay> {
-    let retries = Course::all(queue).flat_map(|course| course.retries);
+    let retries = AttemptPlan::all(queue).flat_map(|plan| plan.retries);
     retries.filter(|retry| retry.queue.is_some()).map(|retry| retry.delay).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::course::{Course, Retry, conditions};
+use super::attempts::{AttemptPlan, PlannedRetry, conditions};
 use super::modes::{mode_in_words, publishing_in_words};
 use super::queues::{Declared, dead_letter_queue, held_per_replica};
 use crate::config::{Config, Handling, Mode, Order, Queue};
@@ -29,35 +29,35 @@ impl Display for Text<'_> {
 
 impl Text<'_> {
     fn queue(&self, f: &mut Formatter<'_>, queue: &Queue) -> fmt::Result {
-        let manner = match &queue.mode {
+        let mode = match &queue.mode {
             Mode::Push => String::new(),
             Mode::Ordered(Order::Whole) => ", ordered".to_owned(),
             Mode::Ordered(Order::ByKey(_)) => ", ordered by key".to_owned(),
             other => format!(", {}", other.token()),
         };
         let Limits { concurrency, prefetch, .. } = queue.limits;
-        writeln!(f, "{}: concurrency {concurrency}, prefetch {prefetch}{manner}", printable(queue.name()))?;
+        writeln!(f, "{}: concurrency {concurrency}, prefetch {prefetch}{mode}", printable(queue.name()))?;
         if let Some(words) = mode_in_words(queue) {
             writeln!(f, "  {}", printable(&words))?;
         }
-        for course in Course::all(queue) {
-            match course.rule {
+        for plan in AttemptPlan::all(queue) {
+            match plan.rule {
                 Some((index, matcher)) => {
                     writeln!(f, "\n  rules[{index}], where {}:", printable(&conditions(matcher)))?;
                 }
                 None if queue.rules.is_empty() => writeln!(f)?,
                 None => writeln!(f, "\n  All other messages:")?,
             }
-            self.course(f, queue, &course)?;
+            self.plan(f, queue, &plan)?;
         }
         writeln!(f, "\n  A replica holds up to {}.", counted(held_per_replica(queue), "message"))?;
         declared(f, queue)
     }
 
-    fn course(&self, f: &mut Formatter<'_>, queue: &Queue, course: &Course) -> fmt::Result {
-        let Handling { timeout, policy, .. } = course.handling;
+    fn plan(&self, f: &mut Formatter<'_>, queue: &Queue, plan: &AttemptPlan) -> fmt::Result {
+        let Handling { timeout, policy, .. } = plan.handling;
         let (origin, timeout) = (printable(&self.0.app.origin), spelled(*timeout));
-        match course.path {
+        match plan.path {
             Some(path) => writeln!(f, "  POST {} at {origin}, timeout {timeout}", path.path())?,
             None => writeln!(f, "  Received at {}, lease {timeout}", self.0.listen.control)?,
         }
@@ -65,23 +65,23 @@ impl Text<'_> {
             return writeln!(f, "  One attempt. A failure is logged, counted and dropped.");
         };
         writeln!(f, "  attempt  after     in all        waits in\n  {:>7}  at once", 1)?;
-        for (attempt, Retry { delay, waited, queue }) in (2..).zip(&course.retries) {
+        for (attempt, PlannedRetry { delay, waited, queue }) in (2..).zip(&plan.retries) {
             let place = printable(queue.as_deref().unwrap_or("place"));
             writeln!(f, "  {attempt:>7}  {delay:<8}  {:<12}  {place}", spelled(*waited))?;
         }
-        if let Some(max_age) = course.cut_short_by() {
-            let attempt = course.retries.len() + 2;
+        if let Some(max_age) = plan.cut_short_by() {
+            let attempt = plan.retries.len() + 2;
             writeln!(f, "  {attempt:>7}  never: it would be past maxAge ({})", spelled(max_age))?;
         }
         write!(f, "  Then to {}", printable(&dead))?;
-        if let Some(rejection) = course.rejection() {
+        if let Some(rejection) = plan.rejection() {
             write!(f, "; at once on {rejection}")?;
         }
-        let (waited, worst) = (spelled(course.waited()), spelled(course.worst_case()));
+        let (waited, worst) = (spelled(plan.waited()), spelled(plan.worst_case()));
         writeln!(f, ".\n  It waits {waited} in all. With timeouts, the worst case is {worst}.")?;
-        if !course.retries.is_empty() {
-            let wish = if course.path.is_some() { "Retry-After" } else { "own delay" };
-            writeln!(f, "  The app's {wish} can make any wait up to {}.", policy.max_retry_after)?;
+        if !plan.retries.is_empty() {
+            let request = if plan.path.is_some() { "Retry-After" } else { "own delay" };
+            writeln!(f, "  The app's {request} can make any wait up to {}.", policy.max_retry_after)?;
         }
         Ok(())
     }

@@ -2,35 +2,35 @@
 
 use std::collections::HashSet;
 
-use super::Case;
-use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
-use crate::ops::doctor::routes::{Leg, Routes};
+use super::Facts;
+use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
+use crate::ops::doctor::routes::{Edge, Routes};
 use crate::ops::doctor::vhost::Queue;
 use crate::ops::words::spelled;
 
-pub fn check(case: &Case) -> Vec<Finding> {
+pub fn check(facts: &Facts) -> Vec<Finding> {
     let (mut findings, mut reported) = (Vec::new(), HashSet::new());
-    for_each_cycle(case.routes, |legs| {
+    for_each_cycle(facts.routes, |edges| {
         // Among queues that are all tied to each other, one cycle for each is enough.
-        let ends = [legs.first(), legs.last()].into_iter().flatten();
-        if ends.clone().all(|(departure, _)| reported.contains(&(departure.queue, Severity::Error))) {
+        let ends = [edges.first(), edges.last()].into_iter().flatten();
+        if ends.clone().all(|(exit, _)| reported.contains(&(exit.queue, Severity::Error))) {
             return;
         }
-        let finding = cycle(case, legs);
+        let finding = cycle(facts, edges);
         let known = reported.len();
-        reported.extend(legs.iter().map(|(departure, _)| (departure.queue, finding.severity)));
+        reported.extend(edges.iter().map(|(exit, _)| (exit.queue, finding.severity)));
         if reported.len() > known {
             findings.push(finding);
         }
     });
     let in_cycle: HashSet<_> = reported.into_iter().map(|(queue, _)| queue).collect();
-    let others = case.vhost.queues.values().filter(|queue| !in_cycle.contains(queue.name));
-    findings.extend(others.filter_map(|queue| retry_queue(case, queue)));
+    let others = facts.vhost.queues.values().filter(|queue| !in_cycle.contains(queue.name));
+    findings.extend(others.filter_map(|queue| retry_queue(facts, queue)));
     findings
 }
 
 /// A depth-first search, with a stack of its own since a chain of queues can be long.
-fn for_each_cycle<'r, 'a>(routes: &'r Routes<'a>, mut found: impl FnMut(&[Leg<'r, 'a>])) {
+fn for_each_cycle<'r, 'a>(routes: &'r Routes<'a>, mut found: impl FnMut(&[Edge<'r, 'a>])) {
     #[derive(Clone, Copy)]
     enum Visit {
         Not,
@@ -38,27 +38,27 @@ fn for_each_cycle<'r, 'a>(routes: &'r Routes<'a>, mut found: impl FnMut(&[Leg<'r
         Done,
     }
 
-    let mut visits = vec![Visit::Not; routes.departures.len()];
-    let (mut stack, mut legs) = (Vec::new(), Vec::new());
+    let mut visits = vec![Visit::Not; routes.exits.len()];
+    let (mut stack, mut edges) = (Vec::new(), Vec::new());
     for root in 0..visits.len() {
         let mut next = Some(root);
         loop {
             if let Some(index) = next.take()
-                && let Some((visit, departure)) = visits.get_mut(index).zip(routes.departures.get(index))
+                && let Some((visit, exit)) = visits.get_mut(index).zip(routes.exits.get(index))
             {
                 match *visit {
                     Visit::Not => {
                         *visit = Visit::AtDepth(stack.len());
-                        stack.push((index, departure, departure.arrivals.iter()));
+                        stack.push((index, exit, exit.destinations.iter()));
                     }
-                    Visit::AtDepth(depth) => found(legs.get(depth..).unwrap_or_default()),
+                    Visit::AtDepth(depth) => found(edges.get(depth..).unwrap_or_default()),
                     Visit::Done => {}
                 }
             }
-            legs.truncate(stack.len().saturating_sub(1));
-            let Some((index, departure, arrivals)) = stack.last_mut() else { break };
-            if let Some((arrival, following)) = arrivals.next() {
-                legs.push((*departure, arrival));
+            edges.truncate(stack.len().saturating_sub(1));
+            let Some((index, exit, destinations)) = stack.last_mut() else { break };
+            if let Some((destination, following)) = destinations.next() {
+                edges.push((*exit, destination));
                 next = *following;
             } else {
                 if let Some(visit) = visits.get_mut(*index) {
@@ -70,18 +70,18 @@ fn for_each_cycle<'r, 'a>(routes: &'r Routes<'a>, mut found: impl FnMut(&[Leg<'r
     }
 }
 
-fn cycle(case: &Case, legs: &[Leg]) -> Finding {
-    let queues = || legs.iter().filter_map(|(departure, _)| case.queue(departure.queue));
+fn cycle(facts: &Facts, edges: &[Edge]) -> Finding {
+    let queues = || edges.iter().filter_map(|(exit, _)| facts.queue(exit.queue));
     let consumed = || queues().filter(|queue| !queue.is_for_waiting());
     let is_backstops =
-        |queue: &&Queue| case.roles.sources.contains_key(queue.name) || case.roles.is_own(queue.name);
+        |queue: &&Queue| facts.roles.sources.contains_key(queue.name) || facts.roles.is_own(queue.name);
     let ttls = queues().filter_map(|queue| queue.settings.message_ttl);
     let pace = match ttls.map(|ttl| ttl.duration()).reduce(std::time::Duration::saturating_add) {
         Some(round) => format!("every {}", spelled(round)),
         None if queues().any(Queue::is_for_waiting) => "whenever it expires".to_owned(),
         None => "at once".to_owned(),
     };
-    let (severity, consequence, mend) = match consumed().find(|queue| !is_backstops(queue)) {
+    let (severity, consequence, fix) = match consumed().find(|queue| !is_backstops(queue)) {
         Some(Queue { name, .. }) => (
             Severity::Error,
             format!(
@@ -110,20 +110,22 @@ fn cycle(case: &Case, legs: &[Leg]) -> Finding {
             "End the chain in a queue with no TTL and no dead-letter exchange.".to_owned(),
         ),
     };
-    Finding { severity, code: "dead-letter-cycle", path: case.path(legs), consequence, mend }
+    Finding { severity, code: "dead-letter-cycle", path: facts.path(edges), consequence, fix }
 }
 
 /// A TTL queue that feeds a work queue. The way back is the consumer's own publish, which no topology shows.
-fn retry_queue(case: &Case, queue: &Queue) -> Option<Finding> {
+fn retry_queue(facts: &Facts, queue: &Queue) -> Option<Finding> {
     let name = queue.name;
-    if !queue.is_for_waiting() || case.roles.is_own(name) || case.roles.dlqs.contains_key(name) {
+    if !queue.is_for_waiting() || facts.roles.is_own(name) || facts.roles.dlqs.contains_key(name) {
         return None;
     }
-    let leg =
-        case.routes.legs_from(name).find(|(_, arrival)| !case.roles.dlqs.contains_key(arrival.queue))?;
-    let fed = leg.1.queue;
-    let mut path = case.path(&[leg]);
-    path.push(Hop::new(Place::Consumer, format!("a consumer of {fed}")));
+    let edge = facts
+        .routes
+        .edges_from(name)
+        .find(|(_, destination)| !facts.roles.dlqs.contains_key(destination.queue))?;
+    let fed = edge.1.queue;
+    let mut path = facts.path(&[edge]);
+    path.push(Hop::new(HopKind::Consumer, format!("a consumer of {fed}")));
     path.push(Hop::queue(name).via("if it publishes its failures here"));
     let pace = queue.settings.message_ttl.map(|ttl| format!(" every {}", spelled(ttl.duration())));
     Some(Finding {
@@ -135,7 +137,7 @@ fn retry_queue(case: &Case, queue: &Queue) -> Option<Finding> {
              the broker sees a new message each time.",
             pace.unwrap_or_default()
         ),
-        mend: if case.roles.sources.contains_key(fed) {
+        fix: if facts.roles.sources.contains_key(fed) {
             format!(
                 "Backstop does not use {name}. Delete it once the old consumers are gone and it is empty."
             )

@@ -1,30 +1,30 @@
 //! Policies that do harm, or whose effect cannot be known.
 
-use super::Case;
+use super::Facts;
 use crate::config::Target;
-use crate::ops::doctor::effective::Origin;
-use crate::ops::doctor::finding::{Finding, Hop, Place, Severity};
+use crate::ops::doctor::effective::Layer;
+use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::policies::Choice;
 use crate::ops::doctor::vhost::Queue;
 use crate::ops::words::spelled;
 
-pub fn check(case: &Case, queue: &Queue) -> Vec<Finding> {
+pub fn check(facts: &Facts, queue: &Queue) -> Vec<Finding> {
     let ties = [queue.policy, queue.operator_policy].into_iter().filter_map(|choice| tie(queue, choice));
-    ties.chain(if case.roles.is_own(queue.name) { weakenings(case, queue) } else { Vec::new() }).collect()
+    ties.chain(if facts.roles.is_own(queue.name) { weakenings(facts, queue) } else { Vec::new() }).collect()
 }
 
-fn weakenings(case: &Case, queue: &Queue) -> Vec<Finding> {
+fn weakenings(facts: &Facts, queue: &Queue) -> Vec<Finding> {
     let (name, settings) = (queue.name, &queue.settings);
-    let waiting = matches!(case.roles.working.get(name), Some((_, Target::Waiting(_))));
+    let waiting = matches!(facts.roles.working.get(name), Some((_, Target::Waiting(_))));
     let mut findings = Vec::new();
-    let mut report = |severity, origin: Origin, setting: String, effect: &str| {
-        if origin.is_policy() {
+    let mut report = |severity, layer: Layer, setting: String, effect: &str| {
+        if layer.is_policy() {
             findings.push(Finding {
                 severity,
                 code: "policy-weakens-backstop",
                 consequence: format!("Backstop's queue {name} gets {setting}, so {effect}."),
-                path: vec![Hop::new(Place::Policy, origin.to_string()), Hop::queue(name).via(setting)],
-                mend: format!("Narrow the pattern of {origin}, or let one of higher priority match {name}."),
+                path: vec![Hop::new(HopKind::Policy, layer.to_string()), Hop::queue(name).via(setting)],
+                fix: format!("Narrow the pattern of {layer}, or let one of higher priority match {name}."),
             });
         }
     };
@@ -67,27 +67,27 @@ fn tie(queue: &Queue, Choice { winner, rival }: Choice) -> Option<Finding> {
         severity: Severity::Advice,
         code: "policy-tie",
         path: vec![
-            Hop::new(Place::Policy, format!("policy {} or {}", winner.name, rival.name)),
+            Hop::new(HopKind::Policy, format!("policy {} or {}", winner.name, rival.name)),
             Hop::queue(queue.name),
         ],
         consequence: format!(
             "Both match {} at priority {}, and the broker may apply either. This report assumes {}.",
             queue.name, winner.priority, winner.name
         ),
-        mend: "Give them different priorities.".to_owned(),
+        fix: "Give them different priorities.".to_owned(),
     })
 }
 
-pub fn unread(case: &Case) -> Vec<Finding> {
-    let findings = case.vhost.unread_policies.iter().map(|policy| Finding {
+pub fn unchecked(facts: &Facts) -> Vec<Finding> {
+    let findings = facts.vhost.unchecked_policies.iter().map(|policy| Finding {
         severity: Severity::Advice,
         code: "policy-not-checked",
-        path: vec![Hop::new(Place::Policy, format!("policy {}", policy.name))],
+        path: vec![Hop::new(HopKind::Policy, format!("policy {}", policy.name))],
         consequence: format!(
             "The pattern {} cannot be run here, so this report may lack its effects.",
             policy.pattern
         ),
-        mend: "Write the pattern more simply.".to_owned(),
+        fix: "Write the pattern more simply.".to_owned(),
     });
     findings.collect()
 }

@@ -42,9 +42,9 @@ impl Comparison {
     fn broadcasts(&mut self, both: [&Broadcast; 2]) {
         self.value(true, "broadcast.exchange", both.map(|broadcast| &broadcast.exchange));
         let [old, new] = both.map(|broadcast| BTreeSet::from_iter(&broadcast.routing_keys));
-        for (keys, risky, fate) in [(&old - &new, true, "no longer"), (&new - &old, false, "now")] {
+        for (keys, risky, effect) in [(&old - &new, true, "no longer"), (&new - &old, false, "now")] {
             if !keys.is_empty() {
-                self.note(risky, format!("these keys are {fate} bound: {}", keys_in_words(keys)));
+                self.note(risky, format!("these keys are {effect} bound: {}", keys_in_words(keys)));
             }
         }
         let lengths @ [old, new] = both.map(|broadcast| broadcast.max_length);
@@ -54,10 +54,11 @@ impl Comparison {
 
     pub(super) fn publishing(&mut self, old: &Publish, new: &Publish) {
         let [before, after] = [old, new].map(|publish| BTreeSet::from_iter(&publish.exchanges));
-        for (names, risky, fate) in [(&before - &after, true, "no longer"), (&after - &before, false, "now")]
+        for (names, risky, effect) in
+            [(&before - &after, true, "no longer"), (&after - &before, false, "now")]
         {
             for name in names {
-                self.note(risky, format!("the app may {fate} publish to {}", exchange_named(name)));
+                self.note(risky, format!("the app may {effect} publish to {}", exchange_named(name)));
             }
         }
         if !before.is_disjoint(&after) {

@@ -8,7 +8,7 @@ use crate::config::{Handling, Mode, Queue, Target};
 use crate::ops::words::listed;
 use crate::policy::{Delay, Matcher};
 
-pub struct Course<'a> {
+pub struct AttemptPlan<'a> {
     /// `None` for the messages that match no rule.
     pub rule: Option<(usize, &'a Matcher)>,
     pub handling: &'a Handling,
@@ -17,10 +17,10 @@ pub struct Course<'a> {
     /// The statuses that dead-letter at once. `None` if the mode has no such thing.
     pub rejecting: Option<&'a [u16]>,
     /// Those that `maxAge` allows.
-    pub retries: Vec<Retry>,
+    pub retries: Vec<PlannedRetry>,
 }
 
-pub struct Retry {
+pub struct PlannedRetry {
     pub delay: Delay,
     /// All delays up to and with this one.
     pub waited: Duration,
@@ -28,7 +28,7 @@ pub struct Retry {
     pub queue: Option<String>,
 }
 
-impl<'a> Course<'a> {
+impl<'a> AttemptPlan<'a> {
     /// In the order in which they are tried.
     pub fn all(queue: &'a Queue) -> impl Iterator<Item = Self> {
         let rules = queue.rules.iter().enumerate();
@@ -42,7 +42,7 @@ impl<'a> Course<'a> {
         let retries = policy.schedule.delays().iter().scan(Duration::ZERO, |waited, &delay| {
             *waited += delay.duration();
             let queue = queue.has_retry_queues().then(|| queue.names.queue(Target::Waiting(delay)));
-            policy.max_age.is_none_or(|max_age| *waited <= max_age).then_some(Retry {
+            policy.max_age.is_none_or(|max_age| *waited <= max_age).then_some(PlannedRetry {
                 delay,
                 waited: *waited,
                 queue,
