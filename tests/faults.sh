@@ -28,7 +28,7 @@ version() {
     run "$1" $(($2 + 1)) three_nodes_lose_nothing $(($3 / 4))
 }
 
-# Much of a run is waiting for a fault to bite, so the versions run side by side.
+# Much of a run is waiting for a fault's symptom, so the versions run side by side.
 version 4.2 "$seed" 64 &
 runs=($!)
 version 3.13 $((seed + 2)) 48 &

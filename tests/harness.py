@@ -1,4 +1,4 @@
-"""What the Python suites share: the test broker, ports, processes and waiting."""
+"""What the Python suites share: the test broker, an app, the sidecar, ports and waiting."""
 
 import base64
 import json
@@ -6,13 +6,16 @@ import os
 import random
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pika
 from pika.adapters.blocking_connection import BlockingChannel
@@ -78,6 +81,79 @@ def running(
             yield process
         finally:
             process.kill()
+
+
+class Request(NamedTuple):
+    path: str
+    headers: Message
+    body: bytes
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str] = {}
+    body: bytes = b""
+
+
+@contextmanager
+def serving(answer: Callable[[Request], Response]) -> Iterator[str]:
+    """Yields the URL of a server, such as the app, whose POSTs `answer` handles."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            response = answer(Request(self.path, self.headers, body))
+            self.send_response_only(response.status)
+            for header in response.headers.items():
+                self.send_header(*header)
+            self.send_header("Content-Length", str(len(response.body)))
+            self.end_headers()
+            self.wfile.write(response.body)
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class Sidecar:
+    """The two ports of a sidecar, which need not have started yet."""
+
+    def __init__(self) -> None:
+        self.control, self.metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
+        self.url = f"http://{self.control}"
+
+    def write_settings(self, directory: Path, settings: dict[str, Any]) -> None:
+        """Writes backstop.yaml, with these ports added."""
+        ports = {"control": self.control, "metrics": self.metrics}
+        listen = settings.get("listen", {}) | ports
+        (directory / "backstop.yaml").write_text(
+            json.dumps(settings | {"listen": listen})
+        )
+
+    def status(self) -> dict[str, Any]:
+        """Empty until the control port answers."""
+        return dict(json.loads(http_get(f"{self.url}/v1/status") or "{}"))
+
+    def wait_until_ready(self) -> None:
+        wait_for("readiness", lambda: http_get(f"http://{self.metrics}/readyz"))
+
+
+@contextmanager
+def running_sidecar(
+    backstop: Path, settings: dict[str, Any], directory: Path, verb: str = "run"
+) -> Iterator[Sidecar]:
+    """Yields once the control port answers. `directory` is the working directory."""
+    sidecar = Sidecar()
+    sidecar.write_settings(directory, settings)
+    with running([backstop, verb, "--config", "backstop.yaml"], cwd=directory):
+        wait_for("the control port", lambda: http_get(f"{sidecar.url}/"))
+        yield sidecar
 
 
 class Broker:

@@ -5,7 +5,8 @@
 #   tests/run.sh SUITE [ARGS]    one suite; ARGS go to its runner, as in `tests/run.sh rust FILTER`
 #
 # RABBITMQ_VERSION=4.2, 3.13 or 3.10 selects the broker. BACKSTOP_BIN names the binary to test, by its
-# full path; without it the suites get a debug build.
+# full path; without it the suites get a debug build. HELM_VERSION selects another Helm.
+# BACKSTOP_SCREENSHOTS names a directory for pictures of the console, light and dark.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
@@ -26,24 +27,28 @@ need_binary() {
     export BACKSTOP_BIN
 }
 
+# run_pytest SUITE [ARGS]: from the suite's folder, so that ARGS can name one of its files.
+run_pytest() {
+    need_python
+    (cd "tests/$1" && pytest "${@:2}")
+}
+
 run_suite() {
-    local suite=$1 started=$SECONDS
+    # A local PATH, so that the programs of one suite are not found by the next.
+    local suite=$1 started=$SECONDS PATH=$PATH
     shift
     echo "== $suite"
     case $suite in
         # Most tests wait for a broker, so more of them run at once than there are cores.
         rust) need_broker; RUST_TEST_THREADS=${RUST_TEST_THREADS:-5} cargo test --locked "$@" ;;
-        api) need_broker; need_binary; tests/api/run.sh "$@" ;;
-        formats) need_broker; need_binary; tests/formats/run.sh "$@" ;;
-        examples) need_broker; need_binary; tests/examples/run.sh "$@" ;;
-        console) need_broker; need_binary; tests/console/run.sh "$@" ;;
-        mermaid) need_binary; tests/mermaid/run.sh "$@" ;;
-        install) need_broker; tests/install.sh "$@" ;;
+        api | formats | examples) need_broker; need_binary; run_pytest "$suite" "$@" ;;
+        console) need_broker; need_binary; need_chromium; run_pytest "$suite" "$@" ;;
+        monitoring) need_broker; need_binary; need_promtool; run_pytest "$suite" "$@" ;;
+        compose) need_binary; need_conda docker-compose=5.5.1; run_pytest "$suite" "$@" ;;
+        kubernetes) need_broker; need_binary; need_kubernetes; run_pytest "$suite" "$@" ;;
+        mermaid) need_binary; need_node; node --test "$@" tests/mermaid/*.test.js ;;
+        install | image) need_broker; "tests/$suite.sh" "$@" ;;
         demo) need_binary; deploy/demo.sh "$@" ;;
-        monitoring) need_broker; need_binary; tests/monitoring/run.sh "$@" ;;
-        compose) need_binary; tests/compose/run.sh "$@" ;;
-        kubernetes) need_broker; need_binary; tests/kubernetes/run.sh "$@" ;;
-        image) need_broker; tests/image.sh "$@" ;;
         *) fail "no suite is named '$suite'; there are: ${suites[*]}" ;;
     esac
     echo "== $suite passed in $((SECONDS - started)) s"

@@ -43,11 +43,24 @@ need_python() {
     export PATH=$venv/bin:$PATH
 }
 
-# need_node DIR: node, and the packages in DIR's lock file.
+# need_node: node, and the packages of package.json with their programs.
 need_node() {
-    local installed=$1/node_modules/.package-lock.json
     need_conda nodejs=22.22.3
-    [[ $installed -nt $1/package-lock.json ]] ||
-        npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund >&2 ||
-        fail "cannot install the packages of $1"
+    [[ $TESTS_DIR/node_modules/.package-lock.json -nt $TESTS_DIR/package-lock.json ]] ||
+        npm ci --prefix "$TESTS_DIR" --ignore-scripts --no-audit --no-fund >&2 ||
+        fail "cannot install the packages of $TESTS_DIR/package.json"
+    export PATH=$TESTS_DIR/node_modules/.bin:$PATH
+}
+
+# need_chromium: a browser that is installed, or else Debian's.
+need_chromium() {
+    command -v chromium >/dev/null && return
+    ((EUID == 0)) || fail "install chromium"
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium fonts-dejavu-core >/dev/null
+}
+
+# need_kubernetes: Helm, kubectl and an API server.
+need_kubernetes() {
+    need_conda "kubernetes-helm=${HELM_VERSION:-4.2.0}" kubernetes-client=1.34.3 kubernetes-server=1.34.3 etcd=3.4.16
 }

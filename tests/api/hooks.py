@@ -7,19 +7,20 @@ from urllib.error import HTTPError
 from urllib.parse import quote
 
 import schemathesis
-from calls import lease, post, publish
+from calls import lease, publish
+from harness import http_post
 
 SIDECAR = os.environ["SIDECAR"]
 
 # Each fourth request keeps the name that was made up for it.
 real = cycle([True, True, True, False])
 
-QUEUES = {"receive": "pulled", "skip": "ordered", "deadLetters": "buried"}
+QUEUES = {"receive": "pulled", "skip": "ordered", "deadLetters": "failed"}
 
 
 def ack(receipt):
     with suppress(HTTPError):
-        post(f"{SIDECAR}/v1/leases/{quote(str(receipt), safe='')}/ack", {})
+        http_post(f"{SIDECAR}/v1/leases/{quote(str(receipt), safe='')}/ack", {})
 
 
 def keep_to_one_form(case):

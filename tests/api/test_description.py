@@ -4,8 +4,8 @@ import json
 import subprocess
 
 import schemathesis
-from calls import lease, post, publish
-from harness import http_get
+from calls import lease, publish
+from harness import http_get, http_post
 from jsonschema import Draft202012Validator
 
 SETTINGS = """
@@ -42,7 +42,7 @@ def test_it_is_valid_openapi_and_the_command_prints_the_same(start, backstop):
     assert json.loads(subprocess.check_output([backstop, "openapi"])) == served
 
 
-def test_the_apps_requests_are_as_described(start):
+def test_the_apps_requests_are_as_described(start, received):
     with start(SETTINGS) as sidecar:
         description = described(sidecar)
 
@@ -51,7 +51,7 @@ def test_the_apps_requests_are_as_described(start):
             Draft202012Validator(whole).validate(value)
 
         def next_call(hook):
-            _, headers, body = sidecar.calls.get(timeout=30)
+            _, headers, body = received.get(timeout=30)
             operation = description["webhooks"][hook]["post"]
             known = {
                 header["name"].lower(): header for header in operation["parameters"]
@@ -77,11 +77,11 @@ def test_the_apps_requests_are_as_described(start):
         validate(json.loads(body), schema)
 
 
-def test_a_pulled_message_can_be_published_as_it_is(start):
+def test_a_pulled_message_can_be_published_as_it_is(start, received):
     with start(SETTINGS) as sidecar:
         publish(sidecar.url, "pulled", **EVERYTHING)
         pulled = lease(sidecar.url)
-        post(f"{sidecar.url}/v1/publish", pulled | {"routingKey": "json"})
-        again = json.loads(sidecar.calls.get(timeout=30)[2])
+        http_post(f"{sidecar.url}/v1/publish", pulled | {"routingKey": "json"})
+        again = json.loads(received.get(timeout=30)[2])
         for field in ["id", "properties", "headers", "headerTypes", "body"]:
             assert again[field] == pulled[field]

@@ -9,7 +9,7 @@ from harness import REPO
 EXAMPLE = REPO / "examples/publish"
 
 
-def test_the_example_publishes_and_reports_a_refusal(start):
+def test_the_example_publishes_and_reports_a_refusal(start, received):
     with start((EXAMPLE / "backstop.yaml").read_text()) as sidecar:
 
         def publish(key):
@@ -17,7 +17,7 @@ def test_the_example_publishes_and_reports_a_refusal(start):
             return subprocess.run(command, capture_output=True, text=True, check=False)
 
         published = publish("order.paid")
-        _, headers, body = sidecar.calls.get(timeout=30)
+        _, headers, body = received.get(timeout=30)
         assert headers["Backstop-Message-Id"] == published.stdout.strip()
         assert json.loads(body) == {"id": 7}
 

@@ -18,7 +18,7 @@ queues:
     path: /failing
     brakeAfter: 0
     retry: {maxRetries: 0}
-  buried: {declare: {}, path: /failing, retry: {maxRetries: 0}}
+  failed: {declare: {}, path: /failing, retry: {maxRetries: 0}}
   ordered: {declare: {}, ordered: true, path: /failing}
   pulled: {declare: {}, pull: true, brakeAfter: 0}
 """
@@ -26,7 +26,7 @@ queues:
 
 def test_no_answer_is_a_server_error_or_differs_from_the_description(start, tmp_path):
     with start(SETTINGS) as sidecar:
-        publish(sidecar.url, "buried")
+        publish(sidecar.url, "failed")
         publish(sidecar.url, "ordered")
         status = f"{sidecar.url}/v1/status"
         wait_for("a message to skip", lambda: "nextAttemptAt" in http_get(status))
@@ -34,7 +34,7 @@ def test_no_answer_is_a_server_error_or_differs_from_the_description(start, tmp_
         environment = os.environ | {
             "SIDECAR": sidecar.url,
             "SCHEMATHESIS_HOOKS": "hooks",
-            "PYTHONPATH": str(HERE),
+            "PYTHONPATH": os.pathsep.join(map(str, [HERE, HERE.parent])),
         }
         command = ["schemathesis", "--config-file", HERE / "schemathesis.toml", "run"]
         command += [f"{sidecar.url}/v1/openapi.json", "--url", sidecar.url]
@@ -48,12 +48,13 @@ def test_no_answer_is_a_server_error_or_differs_from_the_description(start, tmp_
                 timeout=150,
             )
 
-        # The requests got past the doors.
+        # The requests got past validation and took effect.
         queues = {
             queue["name"]: queue for queue in json.loads(http_get(status))["queues"]
         }
         assert queues["ordered"]["deadLettered"] >= 1
         assert queues["pushed"]["deadLettered"] > 10
         assert all(
-            queues["pulled"][fate] > 5 for fate in ["acked", "retried", "deadLettered"]
+            queues["pulled"][outcome] > 5
+            for outcome in ["acked", "retried", "deadLettered"]
         )

@@ -3,15 +3,14 @@
 import json
 import os
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import Vhost, free_port, http_get, running, wait_for
+from harness import Vhost, http_get, running_sidecar, serving, wait_for
+from helpers import App, picture, publish
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
-from stage import App, picture, publish
 
 SCRIPT = "<script>document.title='ran'</script><img src=x onerror=alert(1)>"
 AS_JSON = {"Content-Type": "application/json"}
@@ -43,26 +42,17 @@ def page(browser: Browser) -> Iterator[Page]:
 
 @pytest.fixture
 def app() -> Iterator[App]:
-    with App() as app:
-        threading.Thread(target=app.serve_forever, daemon=True).start()
+    app = App()
+    with serving(app.answer) as app.url:
         yield app
-        app.shutdown()
 
 
 @contextmanager
-def serving(
-    backstop: Path,
-    verb: str,
-    settings: dict[str, object],
-    directory: Path,
-    **listen: str,
+def console(
+    backstop: Path, verb: str, settings: dict[str, object], directory: Path
 ) -> Iterator[str]:
-    address = f"127.0.0.1:{free_port()}"
-    listen |= {"control": address, "metrics": "127.0.0.1:0"}
-    (directory / "backstop.yaml").write_text(json.dumps(settings | {"listen": listen}))
-    with running([backstop, verb, "--config", "backstop.yaml"], cwd=directory):
-        wait_for("the console", lambda: http_get(f"http://{address}/"))
-        yield f"http://{address}/"
+    with running_sidecar(backstop, settings, directory, verb) as started:
+        yield f"{started.url}/"
 
 
 @pytest.fixture
@@ -70,7 +60,7 @@ def sidecar(backstop: Path, vhost: Vhost, app: App, tmp_path: Path) -> Iterator[
     bindings = [{"exchange": "amq.topic", "routingKey": "order.#"}]
     settings: dict[str, object] = {
         "broker": {"url": vhost.url},
-        "app": {"url": f"http://127.0.0.1:{app.server_port}"},
+        "app": {"url": app.url},
         "queues": {
             "orders": {
                 "declare": {"type": "classic", "bindings": bindings},
@@ -80,7 +70,7 @@ def sidecar(backstop: Path, vhost: Vhost, app: App, tmp_path: Path) -> Iterator[
             "payments": {"declare": {"type": "classic"}, "ordered": True},
         },
     }
-    with serving(backstop, "run", settings, tmp_path) as url:
+    with console(backstop, "run", settings, tmp_path) as url:
         wait_for(
             "both queues",
             lambda: (http_get(f"{url}v1/status") or "").count('"consuming"') == 2,
@@ -92,7 +82,7 @@ def button(within: Page | Locator, name: str) -> Locator:
     return within.get_by_role("button", name=name, exact=True)
 
 
-def open_letters(page: Page) -> None:
+def open_dead_letters(page: Page) -> None:
     page.get_by_role("region", name="orders").get_by_role("link").click()
 
 
@@ -120,7 +110,7 @@ def test_a_failure_is_found_replayed_and_accepted(
     expect(page.get_by_role("img", name="Dead letters: 2")).to_be_visible()
     assert set(verbs) == {"GET"}, "the overview started a job"
 
-    open_letters(page)
+    open_dead_letters(page)
     expect(page.get_by_text("2 dead letters in 2 groups.")).to_be_visible()
     page.keyboard.press("/")
     page.keyboard.type("SERIAL\n")
@@ -136,7 +126,7 @@ def test_a_failure_is_found_replayed_and_accepted(
     assert page.title() == "orders · Backstop"
     picture(page, "script")
 
-    app.mended = True
+    app.fixed = True
     button(page, "Replay").click()
     button(confirm(page, "Replay", "Replayed 1 dead letter."), "Close").press("Enter")
     [(headers, accepted)] = wait_for("the app to accept it", lambda: app.accepted)
@@ -166,7 +156,7 @@ def test_groups_selections_edits_and_exports(
         )
     expect(page.get_by_role("img", name="Dead letters: 52")).to_be_visible()
     picture(page, "overview")
-    open_letters(page)
+    open_dead_letters(page)
     expect(page.get_by_text("52 dead letters in 3 groups.")).to_be_visible()
     with page.expect_download() as export:
         button(page, "Export all").click()
@@ -193,15 +183,15 @@ def test_groups_selections_edits_and_exports(
     button(dialog, "Close").click()
     expect(page.get_by_text("50 dead letters in 3 groups.")).to_be_visible()
 
-    app.mended = True
+    app.fixed = True
     button(page, "order-5200").click()
-    picture(page, "letter")
+    picture(page, "message")
     button(page, "Edit and replay").click()
     picture(page, "edit")
-    page.get_by_role("dialog").get_by_label("Body").fill('{"mended": true}')
+    page.get_by_role("dialog").get_by_label("Body").fill('{"fixed": true}')
     button(confirm(page, "Replay", "Replayed 1 dead letter."), "Close").click()
     [(headers, body)] = wait_for("the edited message", lambda: app.accepted)
-    assert body == '{"mended": true}' and "backstop-header-x-edited-at" in headers
+    assert body == '{"fixed": true}' and "backstop-header-x-edited-at" in headers
     expect(page.get_by_text("49 dead letters in 3 groups.")).to_be_visible()
 
     groups.first.click()
@@ -225,7 +215,7 @@ def test_part_of_a_backup_is_not_offered_as_the_backup(
     publish(vhost, "order.paid", {name: ("{}", [422, "no"]) for name in "ab"})
     page.goto(sidecar)
     expect(page.get_by_role("img", name="Dead letters: 2")).to_be_visible()
-    open_letters(page)
+    open_dead_letters(page)
     expect(page.get_by_text("2 dead letters in 1 group.")).to_be_visible()
     broken_off = '{"backup": "purged.jsonl"}\n{"line": "{}"}\n'
     page.route("**/purge", lambda route: route.fulfill(body=broken_off))
@@ -246,11 +236,10 @@ def test_without_a_sidecar_and_behind_a_token(
     (tmp_path / "token").write_text("sesame\n")
     settings: dict[str, object] = {
         "broker": {"url": vhost.url},
+        "listen": {"controlTokenFile": "token"},
         "queues": {"orders": {}},
     }
-    with serving(
-        backstop, "console", settings, tmp_path, controlTokenFile="token"
-    ) as url:
+    with console(backstop, "console", settings, tmp_path) as url:
         answer = page.goto(url)
         assert (
             answer and "default-src 'none'" in answer.headers["content-security-policy"]
@@ -265,11 +254,11 @@ def test_without_a_sidecar_and_behind_a_token(
         button(page, "Pause").click()
         expect(page.get_by_text("Paused", exact=True)).to_be_visible()
         assert vhost.depth("orders.is-paused") == 1
-        picture(page, "alone")
+        picture(page, "no-sidecar")
         button(page, "Resume").click()
         expect(page.get_by_text("No consumer")).to_be_visible()
 
-        open_letters(page)
+        open_dead_letters(page)
         expect(page.get_by_text("No dead letters")).to_be_visible()
         picture(page, "empty")
         vhost.publish("orders.dlq", "x" * 20_000 + "the end")
@@ -294,7 +283,7 @@ def test_without_a_sidecar_and_behind_a_token(
 def modes(vhost: Vhost, app: App) -> dict[str, object]:
     return {
         "broker": {"url": vhost.url},
-        "app": {"url": f"http://127.0.0.1:{app.server_port}"},
+        "app": {"url": app.url},
         "publish": {"exchanges": ["", SCRIPT]},
         "queues": {
             "audit": {"declare": {}, "batch": {"maxSize": 20}},
@@ -309,7 +298,7 @@ def test_each_mode_shows_its_settings_and_its_own_counts(
 ) -> None:
     vhost.declare("jobs")
     vhost.publish("jobs", "one", "two")
-    with serving(backstop, "run", modes(vhost, app), tmp_path) as url:
+    with console(backstop, "run", modes(vhost, app), tmp_path) as url:
         # A broadcast has no dead letters for an address to lead to.
         page.goto(f"{url}#dead-letters=cache")
         audit, cache, jobs, publishing = (
@@ -346,7 +335,7 @@ def test_with_no_sidecar_an_idle_pull_queue_and_a_broadcast_are_no_trouble(
     backstop: Path, vhost: Vhost, app: App, page: Page, tmp_path: Path
 ) -> None:
     vhost.declare("jobs")
-    with serving(backstop, "console", modes(vhost, app), tmp_path) as url:
+    with console(backstop, "console", modes(vhost, app), tmp_path) as url:
         page.goto(url)
         cache = page.get_by_role("region", name="cache")
         expect(page.get_by_role("region", name="jobs")).to_contain_text("Nobody is")

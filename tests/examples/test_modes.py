@@ -1,12 +1,11 @@
 """Each program in examples/modes, with the settings beside it."""
 
-import json
 import subprocess
 import sys
 from contextlib import ExitStack
 
 import pytest
-from harness import REPO, free_port, http_get, running, wait_for
+from harness import REPO, Sidecar, free_port, running, wait_for
 
 EXAMPLES = REPO / "examples" / "modes"
 
@@ -17,11 +16,11 @@ def example(backstop, vhost):
     with ExitStack() as stack:
 
         def start(program, queue):
-            port, control = free_port(), f"127.0.0.1:{free_port()}"
+            port, sidecar = free_port(), Sidecar()
             app = stack.enter_context(
                 running(
                     [sys.executable, EXAMPLES / program],
-                    env={"PORT": str(port), "CONTROL": control},
+                    env={"PORT": str(port), "CONTROL": sidecar.control},
                     stdout=subprocess.PIPE,
                 )
             )
@@ -30,17 +29,15 @@ def example(backstop, vhost):
                 "--queue": queue,
                 "--broker": vhost.url,
                 "--app": f"http://127.0.0.1:{port}",
-                "--control": control,
-                "--metrics": "127.0.0.1:0",
+                "--control": sidecar.control,
+                "--metrics": sidecar.metrics,
             }
-            words = [word for flag in flags.items() for word in flag]
-            stack.enter_context(running([backstop, "run", *words]))
+            args = [arg for flag in flags.items() for arg in flag]
+            stack.enter_context(running([backstop, "run", *args]))
 
             def reaches(**fields):
-                status = http_get(f"http://{control}/v1/status")
-                return (
-                    status and fields.items() <= json.loads(status)["queues"][0].items()
-                )
+                status = sidecar.status()
+                return status and fields.items() <= status["queues"][0].items()
 
             def output_at(**counts):
                 wait_for(f"the counts {counts}", lambda: reaches(**counts))

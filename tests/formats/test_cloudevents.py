@@ -1,16 +1,13 @@
 """What `format: cloudevents` sends, as the CloudEvents project's own SDK reads it."""
 
-import json
 import queue
-import threading
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pika
 import pytest
 from cloudevents.core.bindings import http, rabbitmq
 from cloudevents.core.v1.event import CloudEvent
-from harness import running
+from harness import Response, running_sidecar, serving
 
 QUEUE = "order événements"
 
@@ -20,12 +17,9 @@ def relay(backstop, vhost, tmp_path):
     """Publishes a message, and returns the event that the SDK makes of the request."""
     requests = queue.Queue()
 
-    class App(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            requests.put(http.HTTPMessage(dict(self.headers), body))
-            self.send_response(204)
-            self.end_headers()
+    def answer(request):
+        requests.put(http.HTTPMessage(dict(request.headers), request.body))
+        return Response(204)
 
     def publish(body, **properties):
         with vhost.channel() as channel:
@@ -33,18 +27,14 @@ def relay(backstop, vhost, tmp_path):
         return http.from_http_event(requests.get(timeout=30))
 
     vhost.declare(QUEUE)
-    with ThreadingHTTPServer(("127.0.0.1", 0), App) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(answer) as app:
         settings = {
             "broker": {"url": vhost.url},
-            "app": {"url": f"http://127.0.0.1:{server.server_port}"},
-            "listen": {"metrics": "127.0.0.1:0", "control": "127.0.0.1:0"},
+            "app": {"url": app},
             "queues": {QUEUE: {"format": "cloudevents"}},
         }
-        (tmp_path / "backstop.json").write_text(json.dumps(settings))
-        with running([backstop, "run", "--config", tmp_path / "backstop.json"]):
+        with running_sidecar(backstop, settings, tmp_path):
             yield publish
-        server.shutdown()
 
 
 def own_event():

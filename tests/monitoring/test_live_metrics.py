@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 import pytest
-import yaml
-from harness import REPO, Vhost, free_port, http_get, running, wait_for
+from harness import REPO, Vhost, free_port, http_get, running, running_sidecar, wait_for
 from shipped import ALERTS, PANEL_QUERIES, VARIABLE_QUERIES
 
 QUERIES = [rule["expr"] for rule in ALERTS] + PANEL_QUERIES + VARIABLE_QUERIES
@@ -28,34 +27,28 @@ def series_in(metrics):
 @pytest.fixture(scope="module")
 def metrics(backstop, broker, tmp_path_factory):
     """The /metrics page after one message has been retried and dead-lettered."""
-    vhost, app_port, address = Vhost(broker), free_port(), f"127.0.0.1:{free_port()}"
-    settings = tmp_path_factory.mktemp("sidecar") / "backstop.yaml"
-    settings.write_text(
-        yaml.dump(
-            {
-                "broker": {"url": vhost.url},
-                "app": {"url": f"http://127.0.0.1:{app_port}"},
-                "listen": {"metrics": address, "control": f"127.0.0.1:{free_port()}"},
-                "publish": {"exchanges": ["amq.topic"]},
-                "queues": {
-                    "orders": {"retry": {"maxRetries": 1, "delays": ["100ms"]}},
-                    "jobs": {"pull": True, "declare": {}},
-                    "cache": {"broadcast": {"exchange": "amq.topic"}},
-                },
-            }
-        )
-    )
+    vhost, app_port = Vhost(broker), free_port()
+    settings = {
+        "broker": {"url": vhost.url},
+        "app": {"url": f"http://127.0.0.1:{app_port}"},
+        "publish": {"exchanges": ["amq.topic"]},
+        "queues": {
+            "orders": {"retry": {"maxRetries": 1, "delays": ["100ms"]}},
+            "jobs": {"pull": True, "declare": {}},
+            "cache": {"broadcast": {"exchange": "amq.topic"}},
+        },
+    }
     vhost.declare("orders")
     vhost.publish("orders", '{"fault": "hopeless"}')
 
     def page_with_the_dead_letter():
-        page = http_get(f"http://{address}/metrics") or ""
-        parked = r'^backstop_queue_depth{.*role="dead".*} 1$'
-        return page if re.search(parked, page, re.MULTILINE) else None
+        page = http_get(f"http://{sidecar.metrics}/metrics") or ""
+        dead = r'^backstop_queue_depth{.*role="dead".*} 1$'
+        return page if re.search(dead, page, re.MULTILINE) else None
 
     with (
         running([sys.executable, REPO / "examples/app.py", "--port", str(app_port)]),
-        running([backstop, "run", "--config", settings]),
+        running_sidecar(backstop, settings, tmp_path_factory.mktemp("run")) as sidecar,
     ):
         page = wait_for("a dead letter in /metrics", page_with_the_dead_letter, 60)
     vhost.delete()

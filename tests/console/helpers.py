@@ -1,43 +1,31 @@
-"""A sidecar, an app that can be mended, and a browser tab that is watched for faults."""
+"""An app that fails until it is fixed, messages for it, and screenshots."""
 
 import json
 import os
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pika
-from harness import Vhost
+from harness import Request, Response, Vhost
 from playwright.sync_api import Page
 
 
-class App(ThreadingHTTPServer):
-    """Until `mended`, it fails each message that has a `fail` header, as that says."""
-
-    request_queue_size = 128
+class App:
+    """Until `fixed`, it fails each message that has a `fail` header, as that says."""
 
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.mended = False
+        self.url = ""
+        self.fixed = False
         self.accepted: list[tuple[dict[str, str], str]] = []
 
-
-class Handler(BaseHTTPRequestHandler):
-    server: App
-
-    def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        fail = json.loads(self.headers.get("Backstop-Header-fail", "null"))
-        if self.server.mended or not fail:
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            self.server.accepted.append((headers, body))
-            fail = [200, ""]
+    def answer(self, request: Request) -> Response:
+        fail = json.loads(request.headers.get("Backstop-Header-fail", "null"))
+        if self.fixed or not fail:
+            headers = {name.lower(): value for name, value in request.headers.items()}
+            self.accepted.append((headers, request.body.decode()))
+            return Response(200)
         status, detail, *reason = fail
-        self.send_response_only(status)
-        for text in reason:
-            self.send_header("Backstop-Reason", text)
-        self.send_header("Content-Length", str(len(detail)))
-        self.end_headers()
-        self.wfile.write(detail.encode())
+        named = {"Backstop-Reason": reason[0]} if reason else {}
+        return Response(status, named, detail.encode())
 
 
 def publish(
