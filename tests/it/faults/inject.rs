@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use super::rig::{DELAYS, Rig, SHUTDOWN_TIMEOUT, arguments, is_ordered};
 use crate::support::*;
 
+const COPY_FAILED: &str = "copy failed";
+
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     KillSidecar,
@@ -85,9 +87,9 @@ impl Rig {
             }
             DeleteDueQueue => self.delete_emptied(queue, &format!("{queue}.retry.due")),
             DeleteSource => self.delete_emptied(queue, queue),
-            DeleteExchange => self.expecting_refusals(|rig| {
-                drop(rig.vhost.manage("DELETE", "exchanges", &format!("{queue}.backstop"), json!(null)))
-            }),
+            DeleteExchange => {
+                self.delete_route(queue, &format!("exchanges/{}/{queue}.backstop", self.vhost.name))
+            }
             DeleteBinding => self.delete_binding(queue),
             FullDlq => {
                 let policy = json!({"pattern": r"\.dlq$", "definition": {"max-length": 1, "overflow": "reject-publish"}});
@@ -103,12 +105,7 @@ impl Rig {
                 });
                 self.vhost.manage("PUT", "permissions", &self.vhost.name, rights(".*"));
             }
-            ConsumerTimeout => {
-                self.expecting_logs("not acked; the broker will deliver it again", |rig| {
-                    rig.app.set_slow(true)
-                });
-                self.app.set_slow(false);
-            }
+            ConsumerTimeout => self.consumer_timeout(),
             LoseNodeInUse => {
                 let in_use = self.survivor().whole_status()["broker"]["node"].to_string();
                 self.lose_node(
@@ -140,22 +137,21 @@ impl Rig {
         *sidecar = setup.start();
     }
 
-    #[track_caller]
-    fn expecting(&mut self, what: &str, count: impl Fn(&Sidecar) -> usize, inject: impl FnOnce(&mut Self)) {
-        let total = |rig: &Self| rig.sidecars().map(&count).sum::<usize>();
-        let before = total(self);
-        inject(self);
-        until(what, || total(self) > before);
+    fn count_logs(&self, fragment: &str) -> usize {
+        self.sidecars().map(|sidecar| sidecar.count_logs(fragment)).sum()
     }
 
+    /// Only for a fault that stays until the test heals it, or that is logged whatever the load does.
     #[track_caller]
-    fn expecting_logs(&mut self, message: &str, inject: impl FnOnce(&mut Self)) {
-        self.expecting(message, |sidecar| sidecar.count_logs(message), inject);
+    fn expecting_logs(&mut self, fragment: &str, inject: impl FnOnce(&mut Self)) {
+        let before = self.count_logs(fragment);
+        inject(self);
+        until(fragment, || self.count_logs(fragment) > before);
     }
 
     #[track_caller]
     fn expecting_refusals(&mut self, inject: impl FnOnce(&mut Self)) {
-        self.expecting_logs("copy failed", inject);
+        self.expecting_logs(COPY_FAILED, inject);
     }
 
     fn silence(&mut self, cut: bool, symptom: &str) {
@@ -186,6 +182,46 @@ impl Rig {
         self.nodes[0].set_memory_alarm(false);
     }
 
+    /// A slow app outlasts the timeout only with a full prefetch window. On a busy machine the trickle
+    /// may never fill one, so the load is raised for as long as no message waits on the broker.
+    fn consumer_timeout(&mut self) {
+        const TAKEN_BACK: &str = "not acked; the broker will deliver it again";
+        let (before, mut client) = (self.count_logs(TAKEN_BACK), self.vhost.connect());
+        self.app.set_slow(true);
+        until(TAKEN_BACK, || {
+            if client.count(self.queues[0]).unwrap().0 == 0 {
+                let confirmed = self.load.ledger().confirmed;
+                self.load.raise_to(confirmed + 1);
+            }
+            self.count_logs(TAKEN_BACK) > before
+        });
+        self.app.set_slow(false);
+    }
+
+    /// Deletes the exchange or a binding, by its path in the management API, until a copy fails.
+    ///
+    /// A replica that subscribes again, as it may for seconds after an earlier fault, restores both
+    /// with no copy having failed. Deleting again waits for a copy, so as not to break that subscription.
+    pub fn delete_route(&mut self, queue: &str, path: &str) {
+        let failures = || {
+            let lines = self.sidecars().flat_map(|sidecar| sidecar.logs_containing(COPY_FAILED));
+            lines.filter(|line| line["queue"] == queue).count()
+        };
+        let copies = || self.total_of(queue, "retried") + self.total_of(queue, "deadLettered");
+        let manage = |method| self.vhost.node.try_manage(method, path, json!(null)).is_some();
+        let before = failures();
+        until("the route is deleted", || manage("DELETE"));
+        let mut copies_at_deletion = copies();
+        until(COPY_FAILED, || {
+            let restored = copies() > copies_at_deletion && manage("GET");
+            let failed = failures() > before;
+            if restored && !failed && manage("DELETE") {
+                copies_at_deletion = copies();
+            }
+            failed
+        });
+    }
+
     /// Deleting a queue destroys what it holds, whatever Backstop does. So the load is first made
     /// to pass that queue by, and is turned back on it straight after.
     fn delete_emptied(&mut self, source: &'static str, name: &str) {
@@ -211,19 +247,16 @@ impl Rig {
     fn delete_binding(&mut self, queue: &str) {
         let target = format!("{queue}.{}", self.random.choice(["dlq", "retry.100ms", "retry.due"]).unwrap());
         let path = format!("bindings/{}/e/{queue}.backstop/q/{target}/{target}", self.vhost.name);
-        let delete = |rig: &mut Self| {
-            until("the binding is deleted", || {
-                rig.vhost.node.try_manage("DELETE", &path, json!(null)).is_some()
-            })
-        };
         if target.ends_with("due") {
             // No copy shows this one. Retries simply stop coming back until it is bound again.
-            delete(self);
+            until("the binding is deleted", || {
+                self.vhost.node.try_manage("DELETE", &path, json!(null)).is_some()
+            });
             let retried = self.total("retried");
             until("more retries wait", || self.total("retried") > retried + 20);
             self.reconcile_all();
         } else {
-            self.expecting_refusals(delete);
+            self.delete_route(queue, &path);
         }
     }
 

@@ -48,7 +48,7 @@ impl Load {
     }
 
     pub fn raise_to(&self, confirmed: usize) {
-        self.0.target.store(confirmed, SeqCst);
+        self.0.target.fetch_max(confirmed, SeqCst);
     }
 
     pub fn is_on_target(&self) -> bool {

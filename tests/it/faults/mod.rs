@@ -9,6 +9,7 @@ mod ledger;
 mod load;
 mod no_copies;
 mod publishing;
+mod resubscribing;
 mod rig;
 
 use inject::Fault;

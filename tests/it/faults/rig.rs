@@ -115,11 +115,18 @@ impl Rig {
         self.replicas.iter().map(|(_, sidecar)| sidecar)
     }
 
+    fn queue_statuses(&self) -> impl Iterator<Item = serde_json::Value> {
+        self.sidecars().flat_map(|sidecar| sidecar.whole_status()["queues"].as_array().unwrap().clone())
+    }
+
     /// A counter of the status, over all replicas and queues.
     pub fn total(&self, counter: &str) -> u64 {
-        let queues =
-            self.sidecars().flat_map(|sidecar| sidecar.whole_status()["queues"].as_array().unwrap().clone());
-        queues.map(|queue| queue[counter].as_u64().unwrap()).sum()
+        self.queue_statuses().map(|status| status[counter].as_u64().unwrap()).sum()
+    }
+
+    pub fn total_of(&self, queue: &str, counter: &str) -> u64 {
+        let statuses = self.queue_statuses().filter(|status| status["name"] == queue);
+        statuses.map(|status| status[counter].as_u64().unwrap()).sum()
     }
 
     #[track_caller]

@@ -115,14 +115,18 @@ impl Sidecar {
         self.lines.lock().unwrap().iter().filter(|line| line.contains(fragment)).count()
     }
 
+    pub fn logs_containing(&self, fragment: &str) -> Vec<Json> {
+        let lines = self.lines.lock().unwrap();
+        lines
+            .iter()
+            .filter(|line| line.contains(fragment))
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     /// The log lines with this message.
     pub fn logs(&self, message: &str) -> Vec<Json> {
-        let lines = self.lines.lock().unwrap();
-        let parsed = lines
-            .iter()
-            .filter(|line| line.contains(message))
-            .map(|line| serde_json::from_str::<Json>(line).unwrap());
-        parsed.filter(|line| line["message"] == message).collect()
+        self.logs_containing(message).into_iter().filter(|line| line["message"] == message).collect()
     }
 
     pub fn probe(&self, path: &str) -> (u16, String) {
