@@ -11,3 +11,4 @@ mod faults;
 mod modes;
 mod publish;
 mod sidecar;
+mod upgrade;

@@ -11,6 +11,18 @@ use super::wait::TIMEOUT;
 
 const FRAME_MAX: usize = 131_072;
 
+/// A message as it is on the wire.
+pub struct Encoded {
+    pub properties: Bytes,
+    pub body: Bytes,
+}
+
+impl Encoded {
+    pub fn decode(&self) -> RawMessage {
+        RawMessage { properties: wire::decode(self.properties.clone()).unwrap(), body: self.body.clone() }
+    }
+}
+
 pub struct Client {
     reader: BufReader<TcpStream>,
     writer: BufWriter<TcpStream>,
@@ -101,16 +113,27 @@ impl Client {
         key: &[u8],
         messages: impl IntoIterator<Item = RawMessage>,
     ) -> io::Result<()> {
+        let encode =
+            |raw: RawMessage| Encoded { properties: wire::encode(&raw.properties).into(), body: raw.body };
+        self.publish_encoded(exchange, key, messages.into_iter().map(encode))
+    }
+
+    pub fn publish_encoded(
+        &mut self,
+        exchange: &str,
+        key: &[u8],
+        messages: impl IntoIterator<Item = Encoded>,
+    ) -> io::Result<()> {
         let mut method = vec![0, 60, 0, 40, 0, 0];
         wire::put_short(&mut method, exchange.as_bytes());
         wire::put_short(&mut method, key);
         let mandatory = 1;
         method.push(mandatory);
         let mut unconfirmed = std::collections::BTreeSet::new();
-        for RawMessage { properties, body } in messages {
+        for Encoded { properties, body } in messages {
             self.write_frame(1, 1, &method)?;
             let size = (body.len() as u64).to_be_bytes();
-            self.write_frame(2, 1, &[&[0, 60, 0, 0], size.as_slice(), &wire::encode(&properties)].concat())?;
+            self.write_frame(2, 1, &[&[0, 60, 0, 0], size.as_slice(), &properties].concat())?;
             body.chunks(FRAME_MAX - 8).try_for_each(|chunk| self.write_frame(3, 1, chunk))?;
             self.published += 1;
             unconfirmed.insert(self.published);
@@ -140,6 +163,10 @@ impl Client {
 
     /// Unless `remove` is set, the message returns when this client closes.
     pub fn get(&mut self, name: &str, remove: bool) -> io::Result<Option<RawMessage>> {
+        Ok(self.get_encoded(name, remove)?.as_ref().map(Encoded::decode))
+    }
+
+    pub fn get_encoded(&mut self, name: &str, remove: bool) -> io::Result<Option<Encoded>> {
         let get = basic::Get { queue: name.into(), no_ack: remove };
         if !matches!(
             self.call(AMQPClass::Basic(basic::AMQPMethod::Get(get)))?,
@@ -153,6 +180,6 @@ impl Client {
         while body.len() < size {
             body.extend(self.read_frame()?);
         }
-        Ok(Some(RawMessage { properties: wire::decode(header).unwrap(), body: body.into() }))
+        Ok(Some(Encoded { properties: header, body: body.into() }))
     }
 }

@@ -12,7 +12,7 @@ mod sidecar;
 mod vhost;
 mod wait;
 
-pub use amqp::Client;
+pub use amqp::{Client, Encoded};
 pub use app::{App, Reply, Request};
 pub use backstop::message::{Properties, RawMessage, Table, Value};
 pub use command::{Finished, backstop, memory_of, run_in, signal};
