@@ -135,6 +135,12 @@ mod tests {
     }
 
     #[test]
+    fn an_isolated_message_keeps_its_mark_through_a_file() {
+        let line = br#"{"body": "", "runAlone": true}"#;
+        assert_eq!(DeadLetter::from_json(line, "orders").unwrap().to_json("orders")["runAlone"], true);
+    }
+
+    #[test]
     fn a_producer_cannot_forge_a_user_id_by_way_of_the_broker() {
         let mut raw = RawMessage::default();
         for (name, value) in

@@ -33,6 +33,7 @@ pub struct Form {
     pub(super) first_failed_at: Option<String>,
     pub(super) last_failed_at: Option<String>,
     pub(super) replay_count: Option<u64>,
+    #[serde(rename = "runAlone")]
     pub(super) isolated: Option<bool>,
     pub(super) interruptions: Option<u64>,
     /// In a batch or a pull: 0 on the last attempt.
