@@ -10,8 +10,9 @@ use serde_json::Value as Json;
 /// Anything longer is cut to this, far past every limit, so that no clock overflows.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Text like `1h30m`. The library panics near the largest duration, which these limits keep out.
+/// Text like `1h30m`. Not read by jiff, which refuses `1.5d` and `30s1m` though the schema allows them.
 pub fn parse_with_unit(text: &str) -> Option<Duration> {
+    // humantime panics near the largest duration, which these limits keep out.
     let modest = text.len() <= 64
         && text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace()).all(|number| number.len() <= 11);
     humantime::parse_duration(Some(text).filter(|_| modest)?).ok()

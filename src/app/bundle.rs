@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::config::Queue;
-use crate::message::{Message, TraceContext};
+use crate::message::{Message, TraceContext, rfc3339};
 
 /// What the app is told about an attempt, beside the message.
 #[derive(Clone, Copy, Default)]
@@ -59,9 +59,7 @@ impl Bundle {
             form: message.to_json(queue.name()),
             retries_left: queue.handling(message).policy.schedule.retries_left(message.history.retry_count),
             receipt: extras.receipt,
-            lease_expires_at: extras
-                .lease_expires_at
-                .map(|at| humantime::format_rfc3339_millis(at).to_string()),
+            lease_expires_at: extras.lease_expires_at.map(rfc3339),
             trace: extras.trace(message),
         };
         self.json.extend((!first).then_some(b','));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::header::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
-use crate::message::{JsonPointer, Message, Value, since_epoch};
+use crate::message::{JsonPointer, Message, Value, rfc3339_seconds, since_epoch};
 
 const STRUCTURED: &str = "application/cloudevents";
 pub(super) const STRUCTURED_JSON: &str = "application/cloudevents+json";
@@ -101,6 +101,5 @@ fn own_attributes(message: &Message) -> BTreeMap<String, Vec<u8>> {
 }
 
 fn time(seconds: u64) -> Option<Vec<u8>> {
-    let at = since_epoch(Duration::from_secs(seconds))?;
-    Some(humantime::format_rfc3339_seconds(at).to_string().into_bytes())
+    since_epoch(Duration::from_secs(seconds)).map(|at| rfc3339_seconds(at).into_bytes())
 }

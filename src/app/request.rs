@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use super::cloudevents::{self, Event};
 use super::{Bundle, Extras};
 use crate::config::{Format, Handling, Queue};
-use crate::message::{Message, Properties, TraceContext, is_json};
+use crate::message::{Message, Properties, TraceContext, is_json, rfc3339};
 
 const MAX_USER_HEADERS: usize = 64;
 const MAX_USER_HEADER_BYTES: usize = 6 * 1024;
@@ -58,7 +58,7 @@ pub struct Content {
 impl Content {
     pub fn of_batch(queue: &Queue, bundle: Bundle, now: SystemTime) -> Self {
         let (count, body) = (bundle.count(), bundle.into_json());
-        let deadline = humantime::format_rfc3339_millis(now + queue.usual.timeout).to_string();
+        let deadline = rfc3339(now + queue.usual.timeout);
         let headers = [
             (CONTENT_TYPE, HeaderValue::from_static("application/json")),
             (CONTENT_LENGTH, body.len().into()),
@@ -137,10 +137,7 @@ fn describe(headers: &mut HeaderMap, message: &Message, call: Call) {
         (name!("backstop-receipt"), Some(receipt.as_bytes())),
         (name!("backstop-message-id"), Some(&id.value)),
         (name!("backstop-id-source"), Some(id.source.token().as_bytes())),
-        (
-            name!("backstop-deadline"),
-            Some(&humantime::format_rfc3339_millis(deadline).to_string().into_bytes()),
-        ),
+        (name!("backstop-deadline"), Some(&rfc3339(deadline).into_bytes())),
         (name!("backstop-queue"), Some(queue.as_bytes())),
         (name!("backstop-exchange"), Some(&route.exchange)),
         (name!("backstop-routing-key"), Some(&route.routing_key)),

@@ -6,7 +6,6 @@
 mod dead;
 pub(super) mod form;
 pub(super) mod parse;
-pub(super) mod time;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;

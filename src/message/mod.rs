@@ -10,6 +10,7 @@ mod pointer;
 mod properties;
 mod selector;
 mod stamps;
+mod time;
 mod trace;
 mod value;
 pub mod wire;
@@ -22,12 +23,12 @@ use bytes::Bytes;
 pub use hash::hash_of;
 pub use json::form::Form;
 pub use json::parse::short;
-pub use json::time::{parse_instant, since_epoch};
 pub use outgoing::Outgoing;
 pub use pointer::{JsonPointer, is_json};
 pub use properties::Properties;
 pub use selector::Selector;
 pub use stamps::{Arrival, DeadLetter, Origin, fingerprint, is_stamp};
+pub use time::{parse_rfc3339, rfc3339, rfc3339_seconds, since_epoch};
 pub use trace::TraceContext;
 pub use value::{Table, Value};
 
@@ -102,7 +103,7 @@ pub struct History {
     pub first_failed_at: Option<SystemTime>,
     pub last_failed_at: Option<SystemTime>,
     pub replay_count: u64,
-    /// Its last call may have harmed the app, so the next one gets no neighbours.
+    /// Its last call may have crashed the app, so the next one has no concurrent calls.
     pub isolated: bool,
     /// It failed with a whole batch, so it shares no other.
     pub unbatched: bool,
@@ -124,7 +125,7 @@ impl History {
     }
 }
 
-/// Why a message rests in the dead-letter queue.
+/// Why a message is in the dead-letter queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeadReason {
     RetriesExhausted,

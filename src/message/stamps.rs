@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{
     DeadReason, History, IdSource, Lane, MAX_DETAIL_BYTES, MAX_SHORT_BYTES, Message, MessageId, Properties,
-    RawMessage, Route, Value, clipped,
+    RawMessage, Route, Value, clipped, parse_rfc3339, rfc3339,
 };
 pub use dead::{DeadLetter, Origin, fingerprint};
 
@@ -175,7 +175,7 @@ fn take_history(properties: &mut Properties) -> History {
     let interruptions = count(INTERRUPTIONS);
     let mut text = |name, limit| Some(clipped(properties.take_header(name)?.as_bytes()?, limit));
     let (reason, detail) = (text(REASON, MAX_SHORT_BYTES), text(DETAIL, MAX_DETAIL_BYTES));
-    let mut time = |name| humantime::parse_rfc3339(&text(name, MAX_SHORT_BYTES)?).ok();
+    let mut time = |name| parse_rfc3339(&text(name, MAX_SHORT_BYTES)?);
     History {
         retry_count,
         reason,
@@ -192,7 +192,7 @@ fn take_history(properties: &mut Properties) -> History {
 fn put_history(properties: &mut Properties, history: &History) {
     let count = |n: u64| Value::I64(n.try_into().unwrap_or(i64::MAX));
     let if_any = |n: u64| (n > 0).then(|| count(n));
-    let time = |at: SystemTime| Value::text(humantime::format_rfc3339_millis(at).to_string());
+    let time = |at: SystemTime| Value::text(rfc3339(at));
     properties.set_header(COUNT, count(history.retry_count));
     properties.set_header(REASON, history.reason.as_ref().map(Value::text));
     properties.set_header(DETAIL, history.detail.as_ref().map(Value::text));

@@ -19,6 +19,7 @@ use super::openapi::messages;
 use super::operation::{JSON, Operation, shape};
 use super::{Problem, Sidecar};
 use crate::app::{Answer, reason};
+use crate::message::rfc3339;
 use crate::policy::Decision;
 use crate::relay::{Refusal, Relays};
 use crate::seconds::Seconds;
@@ -191,7 +192,7 @@ async fn extend(
 ) -> Result<Json<Extended>, Problem> {
     let Extend { lease } = fields(&body)?;
     let until = relays.extend_lease(&receipt, term(lease)).await.ok_or_else(stale)?;
-    Ok(Json(Extended { lease_expires_at: humantime::format_rfc3339_millis(until).to_string() }))
+    Ok(Json(Extended { lease_expires_at: rfc3339(until) }))
 }
 
 fn stale() -> Problem {

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde_json::Value as Json;
 
-use crate::message::{DeadLetter, Origin};
+use crate::message::{DeadLetter, Origin, rfc3339_seconds};
 use crate::ops::dlq::{Group, Stats, View};
 use crate::telemetry::printable;
 
@@ -115,9 +115,7 @@ pub(super) fn stats(stats: &Stats, dlq: &str, now: SystemTime) -> String {
 
 pub(super) fn letter(letter: &DeadLetter, queue: &str, now: SystemTime) -> String {
     let (view, history) = (View::of(letter, usize::MAX), &letter.message.history);
-    let when = |at: Option<SystemTime>| {
-        Some(format!("{} ({} ago)", humantime::format_rfc3339_seconds(at?), age(at, now)))
-    };
+    let when = |at: Option<SystemTime>| Some(format!("{} ({} ago)", rfc3339_seconds(at?), age(at, now)));
     let facts = [
         ("Id", Some(view.id)),
         ("Queue", Some(queue.to_owned())),

@@ -5,20 +5,17 @@ use std::time::SystemTime;
 use serde_json::{Value as Json, json};
 
 use super::form::{Flaw, Form, parse};
-use super::time::parse_instant;
-use crate::message::{DeadLetter, History, IdSource, Message, MessageId, RawMessage};
+use crate::message::{DeadLetter, History, IdSource, Message, MessageId, RawMessage, parse_rfc3339, rfc3339};
 
 impl DeadLetter {
     pub fn to_json(&self, queue: &str) -> Json {
         let history = &self.message.history;
-        let time =
-            |at: Option<SystemTime>| json!(at.map(|at| humantime::format_rfc3339_millis(at).to_string()));
         let more = [
             ("origin", json!(self.origin)),
             ("deadReason", json!(self.dead_reason)),
             ("detail", json!(history.detail)),
-            ("firstFailedAt", time(history.first_failed_at)),
-            ("lastFailedAt", time(history.last_failed_at)),
+            ("firstFailedAt", json!(history.first_failed_at.map(rfc3339))),
+            ("lastFailedAt", json!(history.last_failed_at.map(rfc3339))),
             ("replayCount", json!(history.replay_count)),
         ];
         let rare = [
@@ -65,7 +62,7 @@ impl DeadLetter {
 
 fn time(field: &str, text: Option<String>) -> Result<Option<SystemTime>, String> {
     let wrong = |text| format!("{field}: `{text}` is not a time like 2026-01-31T09:00:00Z");
-    text.map(|text| parse_instant(&text).ok_or_else(|| wrong(text))).transpose()
+    text.map(|text| parse_rfc3339(&text).ok_or_else(|| wrong(text))).transpose()
 }
 
 #[cfg(test)]

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::{
     ACQUIRED_COUNT, Arrival, DEAD_REASON, DEATH, DELIVERY_COUNT, ID, MAX_SHORT_BYTES, MOVED, QUEUE, USER_ID,
 };
-use crate::message::json::time::since_epoch;
-use crate::message::{History, Lane, Message, Properties, RawMessage, Route, Table, Value, clipped, hash_of};
+use crate::message::{
+    History, Lane, Message, Properties, RawMessage, Route, Table, Value, clipped, hash_of, rfc3339_seconds,
+    since_epoch,
+};
 
 const EDITED_AT: &str = "x-edited-at";
 
@@ -125,8 +127,7 @@ impl DeadLetter {
         message.history = History { replay_count, ..History::default() };
         if let Some((body, at)) = edit {
             message.body = body;
-            let at = humantime::format_rfc3339_seconds(at).to_string();
-            message.properties.set_header(EDITED_AT, Value::text(at));
+            message.properties.set_header(EDITED_AT, Value::text(rfc3339_seconds(at)));
         }
         message.copy(queue, None)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Error;
-use crate::message::Custody;
+use crate::message::{Custody, rfc3339};
 
 /// Proof that a message is in a file, and that the file is on its disk.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub struct Backup {
 pub fn default_backup_path(queue: &str) -> PathBuf {
     let safe = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '.' | '_') { c } else { '-' };
     let queue: String = queue.chars().take(100).map(safe).collect();
-    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace([':', '-'], "");
+    let now = rfc3339(SystemTime::now()).replace([':', '-'], "");
     let directory = PathBuf::from(std::env::var_os("BACKSTOP_BACKUP_DIR").unwrap_or_default());
     directory.join(format!("purged-{queue}-{now}.jsonl"))
 }

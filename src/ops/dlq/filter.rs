@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::groups::group_id;
-use crate::message::{DeadLetter, Message, Origin, parse_instant};
+use crate::message::{DeadLetter, Message, Origin, parse_rfc3339};
 
 /// A dead letter must pass every test that is set, and any one value of a list.
 #[derive(Clone, Debug, Default)]
@@ -64,9 +64,9 @@ fn contains(message: &Message, text: &str) -> bool {
 /// An age such as `2h`, a date in UTC, or an RFC 3339 time.
 pub fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
     let age = || now.checked_sub(crate::seconds::parse_with_unit(text)?);
-    let date = || humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).ok();
+    let date = || parse_rfc3339(&format!("{text}T00:00:00Z"));
     let wrong = || format!("`{text}` is not an age like 2h, a date like 2026-01-31, or 2026-01-31T09:00:00Z");
-    age().or_else(date).or_else(|| parse_instant(text)).ok_or_else(wrong)
+    age().or_else(date).or_else(|| parse_rfc3339(text)).ok_or_else(wrong)
 }
 
 #[cfg(test)]

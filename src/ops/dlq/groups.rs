@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
-use crate::message::{DeadLetter, Origin, clipped, fingerprint};
+use crate::message::{DeadLetter, Origin, clipped, fingerprint, rfc3339};
 
 const MAX_GROUPS: usize = 500;
 const MAX_PATTERN_BYTES: usize = 160;
@@ -29,9 +29,9 @@ pub struct Group {
     #[serde(flatten)]
     pub cause: GroupKey,
     pub count: u64,
-    #[serde(serialize_with = "rfc3339")]
+    #[serde(serialize_with = "in_rfc3339")]
     pub oldest: Option<SystemTime>,
-    #[serde(serialize_with = "rfc3339")]
+    #[serde(serialize_with = "in_rfc3339")]
     pub newest: Option<SystemTime>,
 }
 
@@ -112,8 +112,8 @@ fn pattern(text: &str) -> String {
     clipped(pattern.as_bytes(), MAX_PATTERN_BYTES)
 }
 
-fn rfc3339<S: Serializer>(at: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
-    at.map(|at| humantime::format_rfc3339_millis(at).to_string()).serialize(serializer)
+fn in_rfc3339<S: Serializer>(at: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+    at.map(rfc3339).serialize(serializer)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use crate::message::{DeadLetter, Message, Origin, clipped};
+use crate::message::{DeadLetter, Message, Origin, clipped, rfc3339};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +36,6 @@ impl View {
     pub fn of(dead: &DeadLetter, room: usize) -> Self {
         let Message { id, route, history, properties, body } = &dead.message;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let time = |at| humantime::format_rfc3339_millis(at).to_string();
         let binary = str::from_utf8(body).is_err();
         let shown = room.min(body.len());
 
@@ -57,8 +56,8 @@ impl View {
             routing_key: text(&route.routing_key),
             retry_count: history.retry_count,
             replay_count: history.replay_count,
-            first_failed_at: history.first_failed_at.map(time),
-            last_failed_at: history.last_failed_at.map(time),
+            first_failed_at: history.first_failed_at.map(rfc3339),
+            last_failed_at: history.last_failed_at.map(rfc3339),
             properties: named_properties(&dead.message),
             body: if binary { BASE64_STANDARD.encode(body.slice(..shown)) } else { clipped(body, shown) },
             binary,
