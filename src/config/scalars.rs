@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -9,7 +10,6 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 
 use super::constraints;
-use super::settings::OrderedBy;
 use crate::message::JsonPointer;
 use crate::policy::Delay;
 use crate::seconds::parse_with_unit;
@@ -124,33 +124,33 @@ impl<'de> Deserialize<'de> for Pointer {
 }
 
 /// A boolean, or a map that means true.
-pub struct OrderedSettings(pub Option<OrderedBy>);
+pub struct OrderedSettings<By>(pub Option<By>);
 
-impl JsonSchema for OrderedSettings {
+impl<By: JsonSchema> JsonSchema for OrderedSettings<By> {
     fn schema_name() -> Cow<'static, str> {
         "Ordered".into()
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let mut schema = OrderedBy::json_schema(generator);
+        let mut schema = By::json_schema(generator);
         schema.insert("type".to_owned(), serde_json::json!(["boolean", "object"]));
         schema
     }
 }
 
-impl<'de> Deserialize<'de> for OrderedSettings {
+impl<'de, By: Default + Deserialize<'de>> Deserialize<'de> for OrderedSettings<By> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct FlagOrMap;
+        struct FlagOrMap<By>(PhantomData<By>);
 
-        impl<'de> Visitor<'de> for FlagOrMap {
-            type Value = Option<OrderedBy>;
+        impl<'de, By: Default + Deserialize<'de>> Visitor<'de> for FlagOrMap<By> {
+            type Value = Option<By>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("true, false, or a key such as {key: {header: order-id}}")
             }
 
             fn visit_bool<E: de::Error>(self, ordered: bool) -> Result<Self::Value, E> {
-                Ok(ordered.then(OrderedBy::default))
+                Ok(ordered.then(By::default))
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
@@ -159,11 +159,11 @@ impl<'de> Deserialize<'de> for OrderedSettings {
             }
 
             fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-                OrderedBy::deserialize(de::value::MapAccessDeserializer::new(map)).map(Some)
+                By::deserialize(de::value::MapAccessDeserializer::new(map)).map(Some)
             }
         }
 
-        deserializer.deserialize_any(FlagOrMap).map(Self)
+        deserializer.deserialize_any(FlagOrMap(PhantomData)).map(Self)
     }
 }
 

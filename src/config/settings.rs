@@ -126,7 +126,7 @@ pub struct QueueSettings {
     #[schemars(length(max = 100))]
     pub rules: Option<Vec<RuleSettings>>,
     /// Retries in place, so that no message overtakes another: true, or by key.
-    pub ordered: Option<OrderedSettings>,
+    pub ordered: Option<OrderedSettings<OrderedBy>>,
     pub batch: Option<BatchSettings>,
     /// The app asks for messages on the control API, and is never called. Default: false.
     pub pull: Option<bool>,
