@@ -15,8 +15,8 @@ pub(super) const STRUCTURED_JSON: &str = "application/cloudevents+json";
 const PREFIXES: [&str; 4] = ["cloudevents_", "cloudevents:", "ce-", "ce_"];
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 
-const UNFIT_FOR_ATTRIBUTE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
-const UNFIT_FOR_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const ENCODED_IN_ATTRIBUTE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+const ENCODED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub(super) enum Event {
     /// The body is a whole event, and its content type says so.
@@ -38,7 +38,7 @@ pub(super) fn event(queue: &str, message: &Message) -> Event {
     let mut attributes = own_attributes(message);
     if !attributes.contains_key("specversion") {
         let in_body = |name| {
-            JsonPointer::new(&format!("/{name}")).is_some_and(|place| place.find(&message.body).is_some())
+            JsonPointer::new(&format!("/{name}")).is_some_and(|pointer| pointer.find(&message.body).is_some())
         };
         if REQUIRED.into_iter().all(in_body) {
             return Event::Unlabelled;
@@ -66,19 +66,19 @@ pub(super) fn event(queue: &str, message: &Message) -> Event {
             .filter(|id| !id.is_empty())
             .unwrap_or(&message.id.value)
             .to_vec(),
-        format!("/queues/{}", percent_encode(queue.as_bytes(), UNFIT_FOR_PATH)).into_bytes(),
+        format!("/queues/{}", percent_encode(queue.as_bytes(), ENCODED_IN_PATH)).into_bytes(),
         kinds.into_iter().find(|kind| !kind.is_empty()).unwrap_or_default().to_vec(),
     ];
     let named_type =
         attributes.remove("datacontenttype").filter(|named| named.is_ascii() && content_type.is_empty());
-    // These go first, so that they are the last to be left out of a crowded request.
+    // These go first, so that they are the last to be left out of a request with too many headers.
     let required = REQUIRED
         .into_iter()
         .zip(defaults)
         .map(|(name, default)| (name.to_owned(), attributes.remove(name).unwrap_or(default)));
     let all = required.collect::<Vec<_>>().into_iter().chain(attributes).filter_map(|(name, value)| {
         let value =
-            percent_encode(String::from_utf8_lossy(&value).as_bytes(), UNFIT_FOR_ATTRIBUTE).to_string();
+            percent_encode(String::from_utf8_lossy(&value).as_bytes(), ENCODED_IN_ATTRIBUTE).to_string();
         Some((format!("ce-{name}").try_into().ok()?, value.try_into().ok()?))
     });
     Event::Binary(all.collect(), named_type.and_then(|named| named.try_into().ok()))

@@ -18,8 +18,8 @@ const MAX_USER_HEADER_BYTES: usize = 6 * 1024;
 /// Common servers answer 400 past 8 KiB, which would dead-letter the message.
 const MAX_HEADER_BYTES: usize = 7 * 1024;
 
-const UNFIT_FOR_VALUE: &AsciiSet = &CONTROLS.add(b'%');
-const UNFIT_FOR_NAME: &AsciiSet = &UNFIT_FOR_VALUE
+const ENCODED_IN_VALUE: &AsciiSet = &CONTROLS.add(b'%');
+const ENCODED_IN_NAME: &AsciiSet = &ENCODED_IN_VALUE
     .add(b' ')
     .add(b'"')
     .add(b'(')
@@ -101,7 +101,7 @@ impl Content {
             }
         }
         headers.insert(CONTENT_LENGTH, body.len().into());
-        let call = Call {
+        let call = CallFacts {
             queue: queue.name(),
             retries_left: handling.policy.schedule.retries_left(message.history.retry_count),
             deadline: now + handling.timeout,
@@ -116,7 +116,7 @@ impl Content {
 }
 
 /// What a request says beside the message's own facts.
-struct Call<'a> {
+struct CallFacts<'a> {
     queue: &'a str,
     retries_left: u64,
     deadline: SystemTime,
@@ -126,8 +126,8 @@ struct Call<'a> {
     attributes: Vec<Header>,
 }
 
-fn describe(headers: &mut HeaderMap, message: &Message, call: Call) {
-    let Call { queue, retries_left, deadline, receipt, trace, charset, attributes } = call;
+fn describe(headers: &mut HeaderMap, message: &Message, call: CallFacts) {
+    let CallFacts { queue, retries_left, deadline, receipt, trace, charset, attributes } = call;
     let Message { id, route, properties, history, .. } = message;
     let number = |n: u64| n.to_string().into_bytes();
     let facts: [(HeaderName, Option<&[u8]>); _] = [
@@ -155,8 +155,8 @@ fn describe(headers: &mut HeaderMap, message: &Message, call: Call) {
     let trace = trace.iter().flat_map(TraceContext::fields);
     let trace = trace.filter_map(|(name, value)| Some((HeaderName::from_static(name), printable(value)?)));
     let used = headers.iter().map(|(name, value)| size_on_wire(name, value)).sum();
-    let mut room = MAX_HEADER_BYTES.saturating_sub(used);
-    let mut omitted = add_while_room(headers, facts.chain(trace), &mut room, usize::MAX);
+    let mut free_bytes = MAX_HEADER_BYTES.saturating_sub(used);
+    let mut omitted = add_within(headers, facts.chain(trace), &mut free_bytes, usize::MAX);
     let numbers = [
         ("backstop-timestamp", properties.timestamp),
         ("backstop-priority", properties.priority.map(u64::from)),
@@ -166,11 +166,11 @@ fn describe(headers: &mut HeaderMap, message: &Message, call: Call) {
         headers.extend(value.map(|value| (HeaderName::from_static(name), value.into())));
     }
 
-    room = room.min(MAX_USER_HEADER_BYTES);
-    omitted += add_while_room(
+    free_bytes = free_bytes.min(MAX_USER_HEADER_BYTES);
+    omitted += add_within(
         headers,
         attributes.into_iter().chain(user_headers(properties)),
-        &mut room,
+        &mut free_bytes,
         MAX_USER_HEADERS,
     );
     if omitted > 0 {
@@ -183,17 +183,17 @@ fn size_on_wire(name: &HeaderName, value: &HeaderValue) -> usize {
 }
 
 /// Returns how many were left out. One huge header does not push out the small ones after it.
-fn add_while_room(
+fn add_within(
     headers: &mut HeaderMap,
     more: impl Iterator<Item = Header>,
-    room: &mut usize,
-    mut places: usize,
+    free_bytes: &mut usize,
+    mut free_slots: usize,
 ) -> usize {
     let mut omitted = 0;
     for (name, value) in more {
-        match room.checked_sub(size_on_wire(&name, &value)) {
-            Some(left) if places > 0 => {
-                (*room, places) = (left, places - 1);
+        match free_bytes.checked_sub(size_on_wire(&name, &value)) {
+            Some(left) if free_slots > 0 => {
+                (*free_bytes, free_slots) = (left, free_slots - 1);
                 headers.append(name, value);
             }
             _ => omitted += 1,
@@ -212,7 +212,7 @@ fn encoded_in(buffer: &mut BytesMut, bytes: &[u8]) -> HeaderValue {
     // Servers trim the ends.
     let (before, rest) = bytes.strip_prefix(b" ").map_or(("", bytes), |rest| ("%20", rest));
     let (rest, after) = rest.strip_suffix(b" ").map_or((rest, ""), |rest| (rest, "%20"));
-    for piece in [before].into_iter().chain(percent_encode(rest, UNFIT_FOR_VALUE)).chain([after]) {
+    for piece in [before].into_iter().chain(percent_encode(rest, ENCODED_IN_VALUE)).chain([after]) {
         buffer.extend_from_slice(piece.as_bytes());
     }
     HeaderValue::from_maybe_shared(buffer.split().freeze()).unwrap_or(HeaderValue::from_static(""))
@@ -257,7 +257,7 @@ fn add_content_encoding<'a>(headers: &mut HeaderMap, properties: &'a Properties)
 
 fn user_headers(properties: &Properties) -> impl Iterator<Item = Header> {
     properties.headers.iter().filter_map(|(name, value)| {
-        let name = format!("backstop-header-{}", percent_encode(name, UNFIT_FOR_NAME));
+        let name = format!("backstop-header-{}", percent_encode(name, ENCODED_IN_NAME));
         Some((name.try_into().ok()?, encoded(&value.plain())))
     })
 }

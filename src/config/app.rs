@@ -30,8 +30,8 @@ impl App {
         let secure = url.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://"));
         let tls = TlsFiles::check(settings.tls, "app.tls", (!secure).then_some("https"))?;
         let HttpUrl { origin, endpoint, host_header, base } = HttpUrl::parse(url, tls).ok_or_else(|| {
-            let mend = "write http://HOST:PORT, https://HOST:PORT or unix:///PATH, with no user or password";
-            Error::at(key, format!("not a URL for the app; {mend}"))
+            let fix = "write http://HOST:PORT, https://HOST:PORT or unix:///PATH, with no user or password";
+            Error::at(key, format!("not a URL for the app; {fix}"))
         })?;
         let health_path = settings
             .health_path

@@ -93,12 +93,12 @@ fn split_list(list: &str) -> Vec<String> {
 
 impl Node {
     fn parse(url: &str) -> Result<Self, String> {
-        const MEND: &str = "write amqp://HOST:PORT/VHOST, and percent-encode any / ? # or at sign in a user, password or vhost";
-        let mut uri: AMQPUri = url.parse().map_err(|error| format!("not a broker URL ({error}); {MEND}"))?;
+        const FIX: &str = "write amqp://HOST:PORT/VHOST, and percent-encode any / ? # or at sign in a user, password or vhost";
+        let mut uri: AMQPUri = url.parse().map_err(|error| format!("not a broker URL ({error}); {FIX}"))?;
         // The parser ends a password at a raw slash, and the rest would be logged as the vhost.
         let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?']));
         if after_host.is_some_and(|(_, rest)| rest.contains('@')) {
-            return Err(format!("not a broker URL; {MEND}"));
+            return Err(format!("not a broker URL; {FIX}"));
         }
         let options =
             url.split_once('?').map(|(_, query)| query.split('&').filter(|option| !option.is_empty()));

@@ -1,4 +1,4 @@
-//! A fault in the settings: where it is, and how to mend it.
+//! A fault in the settings: where it is, and how to fix it.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

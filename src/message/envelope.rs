@@ -9,9 +9,9 @@ const WRAPPED: &str = "x-backstop-wrapped";
 const SPILLED: &str = "x-backstop-spilled";
 
 impl RawMessage {
-    /// The result's properties take at most `room` bytes, or else only the stamps, which are
+    /// The result's properties take at most `max_bytes` bytes, or else only the stamps, which are
     /// repeated where any tool shows them.
-    pub fn wrapped(&self, room: usize) -> Self {
+    pub fn wrapped(&self, max_bytes: usize) -> Self {
         let mut properties = Properties {
             delivery_mode: self.properties.delivery_mode,
             expiration: self.properties.expiration.clone(),
@@ -25,10 +25,10 @@ impl RawMessage {
             properties.set_header(SPILLED, Value::I64(spilled.try_into().unwrap_or(i64::MAX)));
             wire::encode(&properties).len()
         };
-        let room = room.saturating_sub(finish(Vec::new(), 0));
+        let free = max_bytes.saturating_sub(finish(Vec::new(), 0));
 
         let mut kept = wire::encode(&self.properties);
-        let spilled = kept.split_off(room.min(kept.len()));
+        let spilled = kept.split_off(free.min(kept.len()));
         finish(kept, spilled.len());
         let body = if spilled.is_empty() {
             self.body.clone()

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::form::{Flaw, Form, parse};
+use super::json::form::{Form, ParseError, parse};
 use super::{Properties, RawMessage, Route, Value, stamps};
 
 /// Several times what fits a header frame. Parsed, JSON can take 70 times its size.
@@ -20,14 +20,14 @@ pub struct Outgoing {
 /// The two fields of the JSON form that can hold any tree, measured before they are built.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Trees<'a> {
+struct HeaderFields<'a> {
     #[serde(borrow)]
     headers: Option<&'a RawValue>,
     #[serde(borrow)]
     header_types: Option<&'a RawValue>,
 }
 
-impl Trees<'_> {
+impl HeaderFields<'_> {
     fn are_oversized(self) -> bool {
         [self.headers, self.header_types]
             .into_iter()
@@ -39,7 +39,7 @@ impl Trees<'_> {
 impl Outgoing {
     /// Whether that is why [`Self::from_json`] refuses it.
     pub fn has_oversized_headers(text: &[u8]) -> bool {
-        parse(text).is_ok_and(Trees::are_oversized)
+        parse(text).is_ok_and(HeaderFields::are_oversized)
     }
 
     /// Makes the raw message persistent, with a `message_id`, and with no route but `route`.
@@ -48,7 +48,7 @@ impl Outgoing {
         properties.delivery_mode = Properties::PERSISTENT;
         properties.message_id =
             properties.message_id.take().filter(|id| !id.is_empty()).or_else(|| Some(id()));
-        stamps::shelter_routing_headers(properties);
+        stamps::move_routing_headers(properties);
         if let Some((name, _)) = properties.headers.iter().find(|(_, value)| !is_finite(value)) {
             // Older brokers close the connection.
             let name = String::from_utf8_lossy(name);
@@ -65,12 +65,12 @@ impl Outgoing {
 
     /// What the form says of earlier attempts is left behind: this is a new message.
     pub fn from_json(text: &[u8], generate_id: impl FnOnce() -> Bytes) -> Result<Self, String> {
-        let describe = |flaw| match flaw {
-            Flaw::NoObject => "the body is not a JSON object".to_owned(),
-            Flaw::CutShort => "the JSON is cut short".to_owned(),
-            Flaw::Other(problem) => problem,
+        let describe = |error| match error {
+            ParseError::NotAnObject => "the body is not a JSON object".to_owned(),
+            ParseError::Truncated => "the JSON is cut short".to_owned(),
+            ParseError::Other(problem) => problem,
         };
-        if text.len() > MAX_HEADERS_JSON && parse::<Trees>(text).map_err(describe)?.are_oversized() {
+        if text.len() > MAX_HEADERS_JSON && parse::<HeaderFields>(text).map_err(describe)?.are_oversized() {
             return Err(format!("headers: they take over {MAX_HEADERS_JSON} bytes of JSON"));
         }
         let mut form: Form = parse(text).map_err(describe)?;

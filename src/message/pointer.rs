@@ -11,8 +11,8 @@ pub struct JsonPointer(String);
 
 impl JsonPointer {
     pub fn new(text: &str) -> Option<Self> {
-        let escapes_well = text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
-        (escapes_well && (text.is_empty() || text.starts_with('/'))).then(|| Self(text.to_owned()))
+        let has_valid_escapes = text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
+        (has_valid_escapes && (text.is_empty() || text.starts_with('/'))).then(|| Self(text.to_owned()))
     }
 
     /// The value as it is written, so that a long number keeps its digits.

@@ -17,7 +17,7 @@ const REASON: &str = "x-retry-reason";
 const DETAIL: &str = "x-retry-detail";
 const QUEUE: &str = "x-retry-queue";
 const ID: &str = "x-retry-id";
-const ALONE: &str = "x-retry-alone";
+const ISOLATED: &str = "x-retry-alone";
 const UNBATCHED: &str = "x-retry-unbatched";
 const INTERRUPTIONS: &str = "x-retry-interruptions";
 const FIRST_FAILED_AT: &str = "x-first-failed-at";
@@ -52,7 +52,7 @@ const MOVED: [(&str, &str); 3] =
     [("CC", "x-original-cc"), ("BCC", "x-original-bcc"), (DEATH, "x-original-death")];
 
 /// What the broker adds beside `x-death`. The first of each group names the queue.
-const DEATH_NOTES: [[&str; 3]; 2] = [
+const DEATH_HEADERS: [[&str; 3]; 2] = [
     ["x-first-death-queue", "x-first-death-reason", "x-first-death-exchange"],
     ["x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"],
 ];
@@ -62,12 +62,12 @@ const ACQUIRED_COUNT: &str = "x-acquired-count";
 
 /// Whether a header of this name is taken off on arrival, or changes from attempt to attempt.
 pub fn is_stamp(name: &str) -> bool {
-    let others = [ALONE, UNBATCHED, INTERRUPTIONS, EXPIRATION, USER_ID, DELIVERY_COUNT, ACQUIRED_COUNT];
+    let others = [ISOLATED, UNBATCHED, INTERRUPTIONS, EXPIRATION, USER_ID, DELIVERY_COUNT, ACQUIRED_COUNT];
     let mut all = SUMMARY
         .into_iter()
         .chain(others)
-        .chain(MOVED.map(|(_, shelter)| shelter))
-        .chain(DEATH_NOTES.into_iter().flatten());
+        .chain(MOVED.map(|(_, moved_to)| moved_to))
+        .chain(DEATH_HEADERS.into_iter().flatten());
     all.any(|stamp| stamp == name)
 }
 
@@ -94,7 +94,7 @@ impl Message {
         let counted = arrival.redelivered && arrival.lane == Lane::Due;
         let returns = raw.delivery_count().filter(|_| counted).unwrap_or(0);
         let RawMessage { mut properties, body } = raw.unwrapped().unwrap_or(raw);
-        drop_broker_notes(&mut properties, arrival.queue);
+        drop_broker_headers(&mut properties, arrival.queue);
 
         let owner = properties.take_header(QUEUE);
         let ours = owner.as_ref().and_then(Value::as_bytes).is_some_and(|name| name == arrival.queue);
@@ -114,7 +114,7 @@ impl Message {
             routing_key: short(ROUTING_KEY).unwrap_or(arrival.route.routing_key),
         };
         let (kept_id, expiration, user_id) = (short(ID), short(EXPIRATION), short(USER_ID));
-        let moved = MOVED.map(|(name, shelter)| (name, own(shelter)));
+        let moved = MOVED.map(|(name, moved_to)| (name, own(moved_to)));
 
         for (name, value) in moved {
             if properties.header(name).is_none() {
@@ -146,7 +146,7 @@ impl Message {
         let (expiration, user_id) = (copy.expiration.take(), copy.user_id.take());
         copy.set_header(EXPIRATION, expiration.map(Value::Text));
         copy.set_header(USER_ID, user_id.map(Value::Text));
-        shelter_routing_headers(&mut copy);
+        move_routing_headers(&mut copy);
 
         copy.set_header(QUEUE, Value::text(queue));
         copy.set_header(ID, Value::Text(self.id.value.clone()));
@@ -162,10 +162,10 @@ impl Message {
     }
 }
 
-pub(super) fn shelter_routing_headers(properties: &mut Properties) {
-    for (name, shelter) in MOVED {
+pub(super) fn move_routing_headers(properties: &mut Properties) {
+    for (name, moved_to) in MOVED {
         let value = properties.take_header(name);
-        properties.set_header(shelter, value);
+        properties.set_header(moved_to, value);
     }
 }
 
@@ -183,7 +183,7 @@ fn take_history(properties: &mut Properties) -> History {
         first_failed_at: time(FIRST_FAILED_AT),
         last_failed_at: time(LAST_FAILED_AT),
         replay_count,
-        isolated: properties.take_header(ALONE) == Some(Value::Bool(true)),
+        isolated: properties.take_header(ISOLATED) == Some(Value::Bool(true)),
         unbatched: properties.take_header(UNBATCHED) == Some(Value::Bool(true)),
         interruptions,
     }
@@ -199,12 +199,12 @@ fn put_history(properties: &mut Properties, history: &History) {
     properties.set_header(FIRST_FAILED_AT, history.first_failed_at.map(time));
     properties.set_header(LAST_FAILED_AT, history.last_failed_at.map(time));
     properties.set_header(REPLAY_COUNT, if_any(history.replay_count));
-    properties.set_header(ALONE, history.isolated.then_some(Value::Bool(true)));
+    properties.set_header(ISOLATED, history.isolated.then_some(Value::Bool(true)));
     properties.set_header(INTERRUPTIONS, if_any(history.interruptions));
 }
 
 /// Removes what the broker wrote about this delivery and about waiting in Backstop's own queues.
-fn drop_broker_notes(properties: &mut Properties, queue: &str) {
+fn drop_broker_headers(properties: &mut Properties, queue: &str) {
     properties.take_header(DELIVERY_COUNT);
     properties.take_header(ACQUIRED_COUNT);
 
@@ -212,8 +212,8 @@ fn drop_broker_notes(properties: &mut Properties, queue: &str) {
         let suffix = name.and_then(|name| name.as_bytes()?.strip_prefix(queue.as_bytes()));
         suffix.is_some_and(|suffix| suffix.starts_with(b".retry."))
     };
-    for group @ [queue_note, ..] in DEATH_NOTES {
-        if names_retry_queue(properties.header(queue_note)) {
+    for group @ [queue_header, ..] in DEATH_HEADERS {
+        if names_retry_queue(properties.header(queue_header)) {
             group.into_iter().for_each(|name| drop(properties.take_header(name)));
         }
     }

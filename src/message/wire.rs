@@ -62,7 +62,7 @@ fn table(mut input: Bytes, depth: usize) -> Option<Table> {
     let mut table = Table::new();
     while !input.is_empty() {
         let (name, value) = (short_bytes(&mut input)?, value(&mut input, depth)?);
-        // Of two entries with one name, the broker heeds the first.
+        // Of two entries with one name, the broker honours the first.
         table.entry(name).or_insert(value);
     }
     Some(table)

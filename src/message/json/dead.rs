@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value as Json, json};
 
-use super::form::{Flaw, Form, parse};
+use super::form::{Form, ParseError, parse};
 use crate::message::{DeadLetter, History, IdSource, Message, MessageId, RawMessage, parse_rfc3339, rfc3339};
 
 impl DeadLetter {
@@ -32,10 +32,12 @@ impl DeadLetter {
 
     /// Only a body is required. A form that names a source queue must name `queue`.
     pub fn from_json(text: &[u8], queue: &str) -> Result<Self, String> {
-        let mut form: Form = parse(text).map_err(|flaw| match flaw {
-            Flaw::NoObject => "not a JSON object; the file must have one on each line".to_owned(),
-            Flaw::CutShort => "the object is cut short; each message must be whole on one line".to_owned(),
-            Flaw::Other(problem) => problem,
+        let mut form: Form = parse(text).map_err(|error| match error {
+            ParseError::NotAnObject => "not a JSON object; the file must have one on each line".to_owned(),
+            ParseError::Truncated => {
+                "the object is cut short; each message must be whole on one line".to_owned()
+            }
+            ParseError::Other(problem) => problem,
         })?;
         if let Some(other) = form.queue.take().filter(|name| name != queue) {
             return Err(format!("queue: it is from `{other}`; to put it under `{queue}`, change that field"));
@@ -76,8 +78,8 @@ mod tests {
         DeadLetter::read(raw, Route::default(), "orders")
     }
 
-    fn through_a_file(letter: &DeadLetter) -> RawMessage {
-        let line = letter.to_json("orders").to_string();
+    fn through_a_file(dead: &DeadLetter) -> RawMessage {
+        let line = dead.to_json("orders").to_string();
         DeadLetter::from_json(line.as_bytes(), "orders").unwrap().raw("orders")
     }
 
@@ -115,17 +117,17 @@ mod tests {
         ) {
             raw.properties.set_header("x-death", death_in(queue));
             raw.properties.delivery_mode = Some(2);
-            let letter = read(raw).unwrap();
-            prop_assert_eq!(letter.origin, Origin::Broker);
-            let again = read(through_a_file(&letter)).unwrap();
-            prop_assert_eq!(again.to_json("orders"), letter.to_json("orders"));
+            let dead = read(raw).unwrap();
+            prop_assert_eq!(dead.origin, Origin::Broker);
+            let again = read(through_a_file(&dead)).unwrap();
+            prop_assert_eq!(again.to_json("orders"), dead.to_json("orders"));
         }
 
         #[test]
         fn a_damaged_line_is_refused_or_read(message in arbitrary::message(), damage in arbitrary::damage()) {
             let line = damage.apply(message.to_json("orders").to_string().into());
             match DeadLetter::from_json(&line, "orders") {
-                Ok(letter) => prop_assert!(wire::decode(wire::encode(&letter.raw("orders").properties).into()).is_some()),
+                Ok(dead) => prop_assert!(wire::decode(wire::encode(&dead.raw("orders").properties).into()).is_some()),
                 Err(problem) => prop_assert!(!problem.is_empty()),
             }
         }

@@ -59,9 +59,9 @@ pub struct Form {
     body_base64: Option<String>,
 }
 
-pub enum Flaw {
-    NoObject,
-    CutShort,
+pub enum ParseError {
+    NotAnObject,
+    Truncated,
     Other(String),
 }
 
@@ -100,23 +100,23 @@ impl Form {
     }
 }
 
-pub fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, Flaw> {
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, ParseError> {
     // The caller knows the line better than the parser does.
     let describe = |error: &serde_json::Error| error.to_string().replace(" at line 1 column ", " at column ");
     if !text.trim_ascii_start().starts_with(b"{") {
-        return Err(Flaw::NoObject);
+        return Err(ParseError::NotAnObject);
     }
     let mut parser = serde_json::Deserializer::from_slice(text);
     let form = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
         if error.inner().is_eof() {
-            Flaw::CutShort
+            ParseError::Truncated
         } else if error.path().iter().next().is_none() || error.inner().is_syntax() {
-            Flaw::Other(describe(error.inner()))
+            ParseError::Other(describe(error.inner()))
         } else {
-            Flaw::Other(format!("{}: {}", error.path(), describe(error.inner())))
+            ParseError::Other(format!("{}: {}", error.path(), describe(error.inner())))
         }
     })?;
-    parser.end().map(|()| form).map_err(|error| Flaw::Other(describe(&error)))
+    parser.end().map(|()| form).map_err(|error| ParseError::Other(describe(&error)))
 }
 
 fn name(field: &str, text: Option<String>, exact: Option<String>) -> Result<Bytes, String> {

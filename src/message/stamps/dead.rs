@@ -84,14 +84,14 @@ impl DeadLetter {
         // Only a copy that Backstop made has an `x-original-user-id` to be trusted.
         let lane = if origin == Origin::Backstop { Lane::Due } else { Lane::Source };
         let (body, timestamp) = (raw.body.clone(), raw.properties.timestamp);
-        let made_up_id = || fingerprint((body, timestamp)).into();
-        let mut message = Message::read(raw, Arrival { queue, lane, route, redelivered: false }, made_up_id);
+        let derived_id = || fingerprint((body, timestamp)).into();
+        let mut message = Message::read(raw, Arrival { queue, lane, route, redelivered: false }, derived_id);
         if let Some(id) = selected_id {
             message.id.value = id;
         }
         if let Some(death) = death {
             message.history.last_failed_at = time_of(&death).or(message.history.last_failed_at);
-            // Reading drops the notes about retry queues, but this one says how it came here.
+            // Reading drops the entries about retry queues, but this one says how it came here.
             if deaths(&message.properties).next() != Some(&death) {
                 let all = [&death].into_iter().chain(deaths(&message.properties));
                 let all = Value::Array(all.cloned().map(Value::Table).collect());
@@ -101,7 +101,7 @@ impl DeadLetter {
         Some(Self { message, origin, dead_reason })
     }
 
-    /// The raw message that [`Self::read`] reads as this letter.
+    /// The raw message that [`Self::read`] reads as this dead letter.
     pub fn raw(&self, queue: &str) -> RawMessage {
         let mut raw = self.message.copy(queue, None);
         let properties = &mut raw.properties;
@@ -111,9 +111,9 @@ impl DeadLetter {
         }
         properties.take_header(USER_ID);
         properties.user_id.clone_from(&self.message.properties.user_id);
-        for (name, shelter) in MOVED {
+        for (name, moved_to) in MOVED {
             if name == DEATH && self.origin == Origin::Broker {
-                let value = properties.take_header(shelter);
+                let value = properties.take_header(moved_to);
                 properties.set_header(name, value);
             }
         }
@@ -132,7 +132,7 @@ impl DeadLetter {
         message.copy(queue, None)
     }
 
-    /// Tells apart letters that share an id.
+    /// Tells apart dead letters that share an id.
     pub fn key(&self) -> String {
         let Message { id, body, history, .. } = &self.message;
         fingerprint((&id.value, body, history.last_failed_at, history.replay_count, self.origin))
