@@ -1,9 +1,9 @@
 //! `backstop completions`.
 
-use clap::{CommandFactory, ValueEnum};
+use anyhow::Result;
+use clap::{Command, ValueEnum};
 
-use super::args::Cli;
-use super::{Failure, print};
+use super::print;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Shell {
@@ -12,7 +12,7 @@ pub enum Shell {
     Fish,
 }
 
-pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
+pub(super) fn completions(shell: Shell, mut command: Command) -> Result<()> {
     let generator = match shell {
         Shell::Bash => clap_complete::Shell::Bash,
         Shell::Zsh => clap_complete::Shell::Zsh,
@@ -20,6 +20,6 @@ pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
     };
     // Not straight to the output: the generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(generator, &mut Cli::command(), "backstop", &mut script);
+    clap_complete::generate(generator, &mut command, "backstop", &mut script);
     print(String::from_utf8_lossy(&script))
 }

@@ -1,10 +1,11 @@
 //! `backstop console`.
 
+use anyhow::Result;
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::{BrokerArg, FileArg};
-use super::{Failure, print, start_logging};
+use super::signals::Signals;
+use super::{print, start_logging};
 use crate::config::Overrides;
 use crate::server::serve_alone;
 
@@ -22,23 +23,16 @@ pub struct ConsoleArgs {
     control: Option<String>,
 }
 
-pub(super) async fn console(args: ConsoleArgs) -> Result<(), Failure> {
+pub(super) async fn console(args: ConsoleArgs) -> Result<()> {
     let ConsoleArgs { file, broker, queue: queues, control } = args;
     let config =
         file.load(Overrides { broker_url: broker.broker, control, queues, ..Overrides::default() })?;
     config.require_queues().map_err(|error| error.in_file(file.path()))?;
     start_logging()?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::from_display)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::from_display)?;
+    let mut signals = Signals::new()?;
 
-    let (address, jobs) = serve_alone(&config).await.map_err(Failure::from_display)?;
+    let (address, jobs) = serve_alone(&config).await?;
     print(format_args!("The console is at http://{address}/ until you press Ctrl-C.\n"))?;
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tokio::select! {
-        () = jobs.stop() => Ok(()),
-        _ = interrupt.recv() => Err(Failure::Failed("interrupted; the broker takes back what was held".to_owned())),
-    }
+    signals.next().await;
+    signals.unless_interrupted(async { Ok(jobs.stop().await) }).await
 }

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum};
 
 use super::args::FileArg;
-use super::{Failure, print};
+use super::{Reported, print};
 use crate::bounded;
 use crate::broker::Management;
 use crate::config::Error;
@@ -24,36 +25,36 @@ pub struct DoctorArgs {
     #[arg(long, value_name = "NAME")]
     vhost: Option<String>,
     /// What to print
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = DoctorFormat::Text)]
+    format: DoctorFormat,
     #[command(flatten)]
     file: FileArg,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum DoctorFormat {
     Text,
     Json,
     Mermaid,
 }
 
-pub(super) async fn doctor(args: DoctorArgs) -> Result<(), Failure> {
+pub(super) async fn doctor(args: DoctorArgs) -> Result<()> {
     let (config, vhost) = (args.file.review()?, args.vhost.as_deref());
     let snapshot = match &args.definitions {
         Some(path) => read(path, vhost).map_err(|problem| Error::at("", problem).in_file(Some(path)))?,
         None => {
             let api = Management::new(&args.management_url.unwrap_or_default(), &config.broker)
                 .map_err(|problem| Error::at("--management-url", problem))?;
-            doctor::fetch(&api, vhost).await.map_err(Failure::from_display)?
+            doctor::fetch(&api, vhost).await?
         }
     };
-    let report = doctor::examine(&snapshot, &config).map_err(Failure::from_display)?;
+    let report = doctor::examine(&snapshot, &config)?;
     print(match args.format {
-        Format::Text => report.to_string(),
-        Format::Json => serde_json::to_string_pretty(&report).map_err(Failure::from_display)? + "\n",
-        Format::Mermaid => report.diagrams(),
+        DoctorFormat::Text => report.to_string(),
+        DoctorFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
+        DoctorFormat::Mermaid => report.diagrams(),
     })?;
-    if report.errors() > 0 { Err(Failure::Logged) } else { Ok(()) }
+    if report.errors() > 0 { Err(Reported.into()) } else { Ok(()) }
 }
 
 fn read(path: &Path, vhost: Option<&str>) -> Result<Snapshot, String> {

@@ -1,6 +1,7 @@
 //! The `backstop` command.
 
 mod args;
+mod command;
 mod completions;
 mod console;
 mod dlq;
@@ -11,36 +12,27 @@ mod progress;
 mod retries;
 mod run;
 mod sidecar;
+mod signals;
 mod status;
+mod table;
 mod try_once;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
 
 use crate::config;
 use crate::telemetry::{init_logs, printable};
-use args::{Cli, Command};
+use command::{Cli, Command};
 use retries::{Destination, move_retries};
 
+/// The command has failed, and has shown why.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Settings(#[from] config::Error),
-    #[error("{0}")]
-    Failed(String),
-    /// The cause has been shown already.
-    #[error("")]
-    Logged,
-}
-
-impl Failure {
-    fn from_display(error: impl Display) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
+#[error("failed")]
+struct Reported;
 
 pub fn main() -> ExitCode {
     let command = match Cli::try_parse() {
@@ -51,26 +43,22 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let outcome = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Failure::from_display)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(execute(command));
-            // A name lookup that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
-    let Err(failure) = outcome else {
-        return ExitCode::SUCCESS;
-    };
-    if !matches!(failure, Failure::Logged) {
-        writeln!(io::stderr(), "error: {}", printable(&failure.to_string())).ok();
+    let Err(error) = block_on(command) else { return ExitCode::SUCCESS };
+    if !error.is::<Reported>() {
+        writeln!(io::stderr(), "error: {}", printable(&error.to_string())).ok();
     }
-    ExitCode::from(if matches!(failure, Failure::Settings(_)) { 2 } else { 1 })
+    ExitCode::from(if error.is::<config::Error>() { 2 } else { 1 })
 }
 
-async fn execute(command: Command) -> Result<(), Failure> {
+fn block_on(command: Command) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(execute(command));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Plan(args) => plan::plan(args),
@@ -81,24 +69,24 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Skip { queue, id, sidecar } => sidecar::skip(&sidecar.load()?, &queue, id.as_deref()).await,
         Command::Pause(args) => pause::set_paused(&args, true).await,
         Command::Resume(args) => pause::set_paused(&args, false).await,
-        Command::Dlq(verb) => dlq::execute(verb).await,
+        Command::Dlq(command) => dlq::execute(command).await,
         Command::Console(args) => console::console(args).await,
         Command::RetryNow(args) => move_retries(&args, Destination::Due).await,
         Command::Release(args) => move_retries(&args, Destination::Source).await,
         Command::Schema => print(format_args!("{:#}\n", config::schema().as_value())),
         Command::Openapi => print(format_args!("{:#}\n", crate::server::description())),
-        Command::Completions { shell } => completions::completions(shell),
+        Command::Completions { shell } => completions::completions(shell, Cli::command()),
     }
 }
 
-fn start_logging() -> Result<(), Failure> {
+fn start_logging() -> Result<()> {
     init_logs().map_err(|problem| config::Error::at("", problem).into())
 }
 
 /// A reader that stops early, like `head`, is no failure.
-fn print(text: impl Display) -> Result<(), Failure> {
+fn print(text: impl Display) -> Result<()> {
     match write!(io::stdout().lock(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::from_display(error)),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
 }

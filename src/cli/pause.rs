@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
+
 use super::args::QueueArgs;
-use super::{Failure, print};
+use super::print;
 use crate::broker::{Broker, Copier, Topology};
 use crate::telemetry::printable;
 
-pub(super) async fn set_paused(args: &QueueArgs, paused: bool) -> Result<(), Failure> {
+pub(super) async fn set_paused(args: &QueueArgs, paused: bool) -> Result<()> {
     let (broker, queue) = args.load()?;
     let broker = Broker::connect(&broker);
-    broker.connected().await.map_err(Failure::from_display)?;
+    broker.connected().await?;
     let name = printable(queue.name());
     let topology = Arc::new(Topology::new(broker.consuming.clone(), Arc::new(queue)));
     let marked = Copier::new(broker.publishing.clone(), topology).set_paused(paused).await;
     broker.close().await;
-    marked.map_err(Failure::from_display)?;
+    marked?;
     if paused {
         print(format_args!("Paused {name}. Every replica stops within 5s, until `backstop resume`.\n"))
     } else {

@@ -2,11 +2,12 @@
 
 use std::num::NonZeroU32;
 
+use anyhow::Result;
 use clap::Args;
 
 use super::args::QueueArgs;
+use super::print;
 use super::progress::ProgressLine;
-use super::{Failure, print};
 use crate::broker::Broker;
 use crate::config::Target;
 use crate::ops::retries::Retries;
@@ -37,10 +38,10 @@ pub(super) enum Destination {
     Source,
 }
 
-pub(super) async fn move_retries(args: &RetriesArgs, destination: Destination) -> Result<(), Failure> {
+pub(super) async fn move_retries(args: &RetriesArgs, destination: Destination) -> Result<()> {
     let (broker, queue) = args.queue.load_with_failures()?;
     let broker = Broker::connect(&broker);
-    broker.connected().await.map_err(Failure::from_display)?;
+    broker.connected().await?;
 
     let mut line = ProgressLine::new("Moving");
     let mut show = move |done, total| line.show(done, total);
@@ -57,7 +58,7 @@ pub(super) async fn move_retries(args: &RetriesArgs, destination: Destination) -
     if ended.is_ok() || moved > 0 {
         print(format_args!("Moved {moved} to {}.\n", printable(&name)))?;
     }
-    ended.map_err(Failure::from_display)?;
+    ended?;
     for delay in absent {
         let name = queue.names.queue(Target::Waiting(*delay));
         print(format_args!("There is no queue {}; check --delay.\n", printable(&name)))?;

@@ -2,65 +2,59 @@
 
 use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Context, Result};
+use tokio::signal::unix::SignalKind;
 use tokio::time::{Instant, timeout_at};
 use tracing::{error, info};
 
 use super::args::RunArgs;
-use super::{Failure, start_logging};
+use super::signals::Signals;
+use super::{Reported, start_logging};
 use crate::config::{Config, Endpoint, Error};
 use crate::net;
 use crate::relay::Relays;
 use crate::server::{Ports, Publishing, Sidecar};
 use crate::telemetry::{Metrics, Tracer};
 
-pub(super) async fn run(args: RunArgs) -> Result<(), Failure> {
+pub(super) async fn run(args: RunArgs) -> Result<()> {
     let config = args.load()?;
     check_files(&config).map_err(|error| error.in_file(args.file()))?;
     start_logging()?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::from_display)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::from_display)?;
+    let mut signals = Signals::new()?;
 
     info!(version = env!("CARGO_PKG_VERSION"), queues = config.queues.len(), "starting");
-    let ports = Ports::bind(&config.listen).await.map_err(Failure::from_display)?;
-    let metrics = Metrics::new().map_err(Failure::from_display)?;
+    let ports = Ports::bind(&config.listen).await?;
+    let metrics = Metrics::new()?;
     for queue in &config.queues {
         metrics.describe(queue.name(), queue.mode.token(), queue.broadcast().map(|it| it.max_length));
     }
     let tracer = Tracer::from_environment();
     let relays = Arc::new(Relays::start(&config, &metrics, &tracer));
     let publishing = Arc::new(Publishing::start(&config, &metrics));
-    ports.serve(Sidecar { relays: relays.clone(), publishing: publishing.clone() }, metrics, &config);
+    let server =
+        ports.serve(Sidecar { relays: relays.clone(), publishing: publishing.clone() }, metrics, &config);
 
-    tokio::select! {
-        _ = terminate.recv() => info!("draining on SIGTERM"),
-        _ = interrupt.recv() => info!("draining on SIGINT; another stops at once"),
+    if signals.next().await == SignalKind::terminate() {
+        info!("draining on SIGTERM");
+    } else {
+        info!("draining on SIGINT; another stops at once");
     }
     let deadline = Instant::now() + config.shutdown_timeout;
     // In this order, since the app's last calls may publish.
     let drain = async {
-        relays.drain().await.map_err(|error| error.to_string())?;
+        relays.drain().await?;
         let finished = timeout_at(deadline, publishing.finish()).await;
-        finished.map_err(|_| "publishes were still unanswered after shutdownTimeout".to_owned())
+        finished.context("publishes were still unanswered after shutdownTimeout")
     };
-    let drained = tokio::select! {
-        drained = drain => drained,
-        _ = interrupt.recv() => Err("interrupted; the broker delivers unacked messages again".to_owned()),
-    };
+    let stopped = signals.unless_interrupted(drain).await;
     tokio::join!(relays.disconnect(), publishing.disconnect(), tracer.close());
-    match drained {
-        Ok(()) => {
-            info!("stopped");
-            Ok(())
-        }
-        Err(problem) => {
-            error!(problem, "stopped before the drain ended");
-            Err(Failure::Logged)
-        }
-    }
+    stopped.map(|()| info!("stopped")).map_err(|error| {
+        error!(problem = error.to_string(), "stopped before the drain ended");
+        Reported.into()
+    })
 }
 
-/// A wrong path is a fault in the settings, not an outage to wait out.
+/// A wrong path is an error in the settings, not an outage to wait out.
 fn check_files(config: &Config) -> Result<(), Error> {
     for (key, path) in config.files() {
         net::read_secret(path).map_err(|error| Error::at(key, error))?;

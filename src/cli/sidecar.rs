@@ -3,12 +3,13 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, Method};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Failure, print};
+use super::print;
 use crate::config::Config;
 use crate::net::{HttpClient, SecretFile};
 use crate::server::{Problem, Skipped};
@@ -22,7 +23,7 @@ fn long_timeout(config: &Config) -> Duration {
     config.shutdown_timeout.max(config.broker.consumer_timeout) + TIMEOUT
 }
 
-pub(super) async fn skip(config: &Config, queue: &str, id: Option<&str>) -> Result<(), Failure> {
+pub(super) async fn skip(config: &Config, queue: &str, id: Option<&str>) -> Result<()> {
     let encoded = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
     let query = id.map(|id| format!("?id={}", encoded(id))).unwrap_or_default();
     let body = ask(
@@ -32,21 +33,16 @@ pub(super) async fn skip(config: &Config, queue: &str, id: Option<&str>) -> Resu
         long_timeout(config),
     )
     .await?;
-    let Skipped { id } = serde_json::from_slice(&body).map_err(Failure::from_display)?;
+    let Skipped { id } = serde_json::from_slice(&body)?;
     print(format_args!("Skipped {}: it is in the dead-letter queue.\n", printable(&id)))
 }
 
-pub(super) async fn drain(config: &Config) -> Result<(), Failure> {
+pub(super) async fn drain(config: &Config) -> Result<()> {
     ask(config, Method::POST, "/v1/drain", long_timeout(config)).await?;
     print("Drained: this sidecar holds no message and takes no more.\n")
 }
 
-pub(super) async fn ask(
-    config: &Config,
-    method: Method,
-    path: &str,
-    timeout: Duration,
-) -> Result<Bytes, Failure> {
+pub(super) async fn ask(config: &Config, method: Method, path: &str, timeout: Duration) -> Result<Bytes> {
     let mut address = config.listen.control;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
@@ -57,17 +53,17 @@ pub(super) async fn ask(
     }
     let mut headers = HeaderMap::new();
     if let Some(file) = &config.listen.control_token_file {
-        headers.insert(AUTHORIZATION, SecretFile::new(file.clone()).bearer().map_err(Failure::from_display)?);
+        headers.insert(AUTHORIZATION, SecretFile::new(file.clone()).bearer()?);
     }
     let answer = HttpClient::new(None, timeout, MAX_ANSWER_MIB)
         .send(|http| http.request(method, format!("http://{address}{path}")).headers(headers))
         .await
-        .map_err(|error| Failure::Failed(format!("no answer from a sidecar at {address}: {error}")))?;
+        .map_err(|error| anyhow!("no answer from a sidecar at {address}: {error}"))?;
     let (status, body) = (answer.status(), answer.into_body());
     if status.is_success() {
         return Ok(body);
     }
-    Err(Failure::Failed(match serde_json::from_slice::<Problem>(&body) {
+    Err(anyhow::Error::msg(match serde_json::from_slice::<Problem>(&body) {
         Ok(problem) => problem.detail,
         Err(_) => format!("{address} answered {status}; is that the control port?"),
     }))

@@ -2,21 +2,23 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use anyhow::{Result, anyhow};
 use hyper::Method;
 
+use super::print;
 use super::sidecar::{TIMEOUT, ask};
-use super::{Failure, print};
+use super::table::Table;
 use crate::config::{Config, Mode};
 use crate::telemetry::{Depths, HoldupStatus, QueueStatus, State, Status, printable};
 
-pub(super) async fn status(config: &Config, json: bool) -> Result<(), Failure> {
+pub(super) async fn status(config: &Config, json: bool) -> Result<()> {
     let body = ask(config, Method::GET, "/v1/status", TIMEOUT).await?;
     let status: Status = serde_json::from_slice(&body)
-        .map_err(|error| Failure::Failed(format!("the answer is not a sidecar's status: {error}")))?;
+        .map_err(|error| anyhow!("the answer is not a sidecar's status: {error}"))?;
     if json {
-        print(serde_json::to_string_pretty(&status).map_err(Failure::from_display)? + "\n")
+        print(serde_json::to_string_pretty(&status)? + "\n")
     } else {
-        print(Report(&status, config))
+        print(StatusReport(&status, config))
     }
 }
 
@@ -38,36 +40,21 @@ const TITLES: [&str; 12] = [
 /// A cell is `None` where its column does not apply.
 type Row = [Option<String>; TITLES.len()];
 
-struct Report<'a>(&'a Status, &'a Config);
+struct StatusReport<'a>(&'a Status, &'a Config);
 
-impl Display for Report<'_> {
+impl Display for StatusReport<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Status { version, ready, broker, queues, publishing } = self.0;
         writeln!(f, "Backstop {} is {}.", printable(version), if *ready { "ready" } else { "not ready" })?;
         let connection = broker.problem.as_deref().or(broker.node.as_deref()).unwrap_or("connecting");
         writeln!(f, "Broker: {}", printable(connection))?;
         for node in publishing {
-            let well = if node.avoided { "avoided after a failure" } else { "connected" };
-            let state = node.problem.as_deref().unwrap_or(if node.connected { well } else { "connecting" });
+            let connected = if node.avoided { "avoided after a failure" } else { "connected" };
+            let state =
+                node.problem.as_deref().unwrap_or(if node.connected { connected } else { "connecting" });
             writeln!(f, "Publishing to {}: {}", printable(&node.node), printable(state))?;
         }
-        if queues.is_empty() {
-            return Ok(());
-        }
-        writeln!(f)?;
-
-        let rows = table(queues, self.1);
-        let width = |column| {
-            rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
-        };
-        for row in &rows {
-            let cells =
-                row.iter().enumerate().map(|(column, cell)| match (column, width(column).unwrap_or(0)) {
-                    (0 | 1, width) => format!("{cell:<width$}"),
-                    (_, width) => format!("{cell:>width$}"),
-                });
-            writeln!(f, "{}", cells.collect::<Vec<_>>().join("  "))?;
-        }
+        f.write_str(&table(queues, self.1))?;
         for queue in queues {
             if let Some(problem) = queue.problem.as_ref().filter(|_| queue.problem != broker.problem) {
                 writeln!(f, "\n{}: {}", printable(&queue.name), printable(problem))?;
@@ -79,9 +66,9 @@ impl Display for Report<'_> {
                     printable(&queue.name)
                 )?;
             }
-            for holdup in &queue.held_up_by {
-                writeln!(f, "\n{}", printable(&held_up(&queue.name, holdup)))?;
-                if let Some(detail) = holdup.detail.as_deref().filter(|detail| !detail.is_empty()) {
+            for blocked in &queue.held_up_by {
+                writeln!(f, "\n{}", printable(&describe_blocked(&queue.name, blocked)))?;
+                if let Some(detail) = blocked.detail.as_deref().filter(|detail| !detail.is_empty()) {
                     writeln!(f, "  {}", printable(detail.trim()))?;
                 }
             }
@@ -90,27 +77,32 @@ impl Display for Report<'_> {
     }
 }
 
-fn held_up(queue: &str, holdup: &HoldupStatus) -> String {
-    let HoldupStatus { id, retry_count, next_attempt_at, behind, .. } = holdup;
-    let key = holdup.key.as_ref().map(|key| format!(", key {key},")).unwrap_or_default();
-    let reason = holdup.reason.as_deref().unwrap_or_default();
+fn describe_blocked(queue: &str, blocked: &HoldupStatus) -> String {
+    let HoldupStatus { id, retry_count, next_attempt_at, behind, .. } = blocked;
+    let key = blocked.key.as_ref().map(|key| format!(", key {key},")).unwrap_or_default();
+    let reason = blocked.reason.as_deref().unwrap_or_default();
     format!(
         "{queue}{key} is held up by {id}: {reason}. Retry {retry_count} is due at {next_attempt_at}; {behind} held behind it."
     )
 }
 
-/// The titles, then a row for each queue. A column that applies to no queue is left out.
-fn table(queues: &[QueueStatus], config: &Config) -> Vec<Vec<String>> {
+/// It starts with a blank line. A column that applies to no queue is left out.
+fn table(queues: &[QueueStatus], config: &Config) -> String {
     let mode = |name| config.queues.iter().find(|queue| queue.name() == name).map(|queue| &queue.mode);
     let rows: Vec<_> = queues.iter().map(|queue| row(queue, mode(queue.name.as_str()))).collect();
-    let applies = |column: &usize| rows.iter().any(|row| row.get(*column).is_some_and(Option::is_some));
-    let columns: Vec<_> = (0..TITLES.len()).filter(applies).collect();
+    let applies = |column: usize| rows.iter().any(|row| row.get(column).is_some_and(Option::is_some));
+    let (columns, titles): (Vec<_>, Vec<_>) =
+        TITLES.into_iter().enumerate().filter(|(column, _)| applies(*column)).unzip();
     let shown = |row: &Row| {
         let cells = columns.iter().filter_map(|column| row.get(*column));
         cells.map(|cell| cell.clone().unwrap_or_else(|| "-".to_owned())).collect()
     };
-    let titles = TITLES.map(|title| Some(title.to_owned()));
-    rows.first().map(|_| &titles).into_iter().chain(&rows).map(shown).collect()
+    if titles.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(&titles);
+    table.numbers_from = 2;
+    format!("\n{}", table.page(rows.iter().map(shown).collect()))
 }
 
 /// `mode` is known only if this command has the sidecar's settings.
@@ -141,7 +133,8 @@ mod tests {
 
     fn lines(queues: &[QueueStatus]) -> Vec<String> {
         let config = Config::from_yaml("queues: {jobs: {pull: true}, cache: {broadcast: {exchange: e}}}");
-        table(queues, &config.unwrap()).iter().map(|row| row.join(" ")).collect()
+        let table = table(queues, &config.unwrap());
+        table.lines().skip(1).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
     }
 
     fn queue(name: &str) -> QueueStatus {

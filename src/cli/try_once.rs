@@ -3,15 +3,15 @@
 mod render;
 
 use std::fmt::Write;
-
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use anyhow::Result;
 use bytes::Bytes;
 use clap::Args;
 
 use super::args::FileArg;
-use super::{Failure, print};
+use super::{Reported, print};
 use crate::app::{App, Bundle, Content, Extras};
 use crate::bounded;
 use crate::broker::generated_id;
@@ -68,7 +68,7 @@ fn header(text: &str) -> Result<(Bytes, Value), &'static str> {
     Ok((short(name)?, Value::text(value)))
 }
 
-pub(super) async fn try_once(args: TryArgs) -> Result<(), Failure> {
+pub(super) async fn try_once(args: TryArgs) -> Result<()> {
     let mut overrides = Overrides { app_url: args.app.clone(), ..Overrides::default() };
     let mut config = args.file.load(overrides.clone())?;
     if config.queues.is_empty() {
@@ -105,7 +105,7 @@ pub(super) async fn try_once(args: TryArgs) -> Result<(), Failure> {
         answer(&called, queue),
         printable(&describe(&verdict, own, queue))
     ))?;
-    if matches!(verdict, Verdict::Ack(_) | Verdict::Lease(_)) { Ok(()) } else { Err(Failure::Logged) }
+    if matches!(verdict, Verdict::Ack(_) | Verdict::Lease(_)) { Ok(()) } else { Err(Reported.into()) }
 }
 
 fn content(queue: &Queue, message: &Message) -> Content {

@@ -11,12 +11,12 @@ use crate::message::{MAX_SHORT_BYTES, Origin};
 use crate::ops::dlq::{DEFAULT_RATE, Filter, parse_time};
 
 #[derive(Subcommand)]
-pub enum Verb {
+pub enum DlqCommand {
     /// Count them by reason, routing key and similar detail
     #[command(after_help = "Example:\n  backstop dlq stats orders --broker amqp://localhost")]
     Stats {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -25,7 +25,7 @@ pub enum Verb {
     #[command(after_help = "Example:\n  backstop dlq list orders --reason http-500 --since 2h")]
     List {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// Print each message in the JSON form, one on a line
         #[arg(long)]
         json: bool,
@@ -34,7 +34,7 @@ pub enum Verb {
     #[command(after_help = "Example:\n  backstop dlq show orders order-4711")]
     Show {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// Its id
         #[arg(value_name = "ID")]
         shown: String,
@@ -44,23 +44,23 @@ pub enum Verb {
     },
     /// Print them as JSON Lines, which `import` reads without loss
     #[command(after_help = "Example:\n  backstop dlq export orders > orders.jsonl")]
-    Export(Which),
+    Export(Selection),
     /// Put the messages of an export into the dead-letter queue
     #[command(after_help = "Example:\n  backstop dlq import orders orders.jsonl --all")]
     Import {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// The export, or - for the standard input
         #[arg(value_name = "FILE")]
         export: PathBuf,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Send them to the app again, with a fresh retry count
     #[command(after_help = "Example:\n  backstop dlq replay orders --reason http-503 --rate 20")]
     Replay {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         #[command(flatten)]
         include: Include,
         /// Messages a second
@@ -70,25 +70,25 @@ pub enum Verb {
         #[arg(long, value_name = "FILE", requires = "id", conflicts_with = "limit")]
         body: Option<PathBuf>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Write them to a file, then remove them
     #[command(after_help = "Example:\n  backstop dlq purge orders --until 30d")]
     Purge {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         #[command(flatten)]
         include: Include,
         /// A new file for them [default: purged-QUEUE-TIME.jsonl in BACKSTOP_BACKUP_DIR, or here]
         #[arg(long, value_name = "FILE")]
         backup: Option<PathBuf>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
 #[derive(Args)]
-pub struct Which {
+pub struct Selection {
     #[command(flatten)]
     pub source: QueueArgs,
     /// The dead-letter queue, in place of deadLetter.queue
@@ -150,7 +150,7 @@ enum OtherOrigin {
 
 #[derive(Args)]
 #[command(next_help_heading = None::<&str>)]
-pub struct Consent {
+pub struct Confirmation {
     /// Say what would be done, and do nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -2,40 +2,41 @@
 
 mod args;
 mod change;
-mod look;
+mod read;
 mod render;
-mod session;
+mod terminal;
 
-pub use args::Verb;
+pub use args::DlqCommand;
 
-use super::Failure;
-use crate::ops::dlq::{self, Filter};
+use anyhow::Result;
+
+use crate::ops::dlq::Filter;
 
 const PAGE: u64 = 50;
 
-impl From<dlq::Error> for Failure {
-    fn from(error: dlq::Error) -> Self {
-        Self::from_display(error)
-    }
-}
-
-pub(super) async fn execute(verb: Verb) -> Result<(), Failure> {
-    match verb {
-        Verb::Stats { which, json } => look::stats(&which, json).await,
-        Verb::List { which, json } => {
-            let filter = which.filters.filter();
-            let limit = filter.limit.or((!which.filters.all).then_some(PAGE));
+pub(super) async fn execute(command: DlqCommand) -> Result<()> {
+    match command {
+        DlqCommand::Stats { selection, json } => read::stats(&selection, json).await,
+        DlqCommand::List { selection, json } => {
+            let filter = selection.filters.filter();
+            let limit = filter.limit.or((!selection.filters.all).then_some(PAGE));
             let filter = Filter { limit, ..filter };
-            if json { look::export(&which, filter).await.map(drop) } else { look::list(&which, filter).await }
+            if json {
+                read::export(&selection, filter).await.map(drop)
+            } else {
+                read::list(&selection, filter).await
+            }
         }
-        Verb::Show { which, shown, json } => look::show(&which, shown, json).await,
-        Verb::Export(which) => look::export(&which, which.filters.filter()).await.map(drop),
-        Verb::Import { which, export, consent } => change::import(&which, &export, &consent).await,
-        Verb::Replay { which, include, rate, body, consent } => {
-            change::replay(&which, &include, rate, body.as_deref(), &consent).await
+        DlqCommand::Show { selection, shown, json } => read::show(&selection, shown, json).await,
+        DlqCommand::Export(selection) => read::export(&selection, selection.filters.filter()).await.map(drop),
+        DlqCommand::Import { selection, export, confirmation } => {
+            change::import(&selection, &export, &confirmation).await
         }
-        Verb::Purge { which, include, backup, consent } => {
-            change::purge(&which, &include, backup, &consent).await
+        DlqCommand::Replay { selection, include, rate, body, confirmation } => {
+            change::replay(&selection, &include, rate, body.as_deref(), &confirmation).await
+        }
+        DlqCommand::Purge { selection, include, backup, confirmation } => {
+            change::purge(&selection, &include, backup, &confirmation).await
         }
     }
 }

@@ -4,47 +4,17 @@ use std::time::SystemTime;
 
 use serde_json::Value as Json;
 
+use crate::cli::table::Table;
 use crate::message::{DeadLetter, Origin, rfc3339_seconds};
 use crate::ops::dlq::{Group, Stats, View};
 use crate::telemetry::printable;
 
-pub(super) const LETTER_TITLES: [&str; 7] =
-    ["ID", "AGE", "DEAD", "REASON", "RETRIES", "ROUTING KEY", "DETAIL"];
+pub(super) const LIST_TITLES: [&str; 7] = ["ID", "AGE", "DEAD", "REASON", "RETRIES", "ROUTING KEY", "DETAIL"];
 const GROUP_TITLES: [&str; 8] =
     ["GROUP", "COUNT", "OLDEST", "NEWEST", "DEAD", "REASON", "ROUTING KEY", "DETAIL"];
 
 const CELL_WIDTH: usize = 40;
 const DETAIL_WIDTH: usize = 60;
-
-/// Prints in pages, so a column can only widen.
-pub(super) struct Table {
-    titles: Option<Vec<String>>,
-    widths: Vec<usize>,
-}
-
-impl Table {
-    pub fn new(titles: &[&str]) -> Self {
-        Self {
-            titles: Some(titles.iter().map(|&title| title.to_owned()).collect()),
-            widths: vec![0; titles.len()],
-        }
-    }
-
-    pub fn page(&mut self, rows: Vec<Vec<String>>) -> String {
-        let rows: Vec<_> = self.titles.take().into_iter().chain(rows).collect();
-        for row in &rows {
-            for (width, cell) in self.widths.iter_mut().zip(row) {
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        let line = |row: &Vec<String>| {
-            let cells: String =
-                row.iter().zip(&self.widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
-            cells.trim_end().to_owned() + "\n"
-        };
-        rows.iter().map(line).collect()
-    }
-}
 
 fn cell(text: Option<&str>, width: usize) -> String {
     let text = printable(text.map(str::trim).filter(|text| !text.is_empty()).unwrap_or("-"));
@@ -61,7 +31,7 @@ fn age(at: Option<SystemTime>, now: SystemTime) -> String {
     }
 }
 
-fn dead(origin: Origin, reason: Option<&str>) -> String {
+fn dead_reason(origin: Origin, reason: Option<&str>) -> String {
     match (origin, cell(reason, CELL_WIDTH)) {
         (Origin::Backstop, reason) => reason,
         (Origin::Broker, reason) => format!("broker:{reason}"),
@@ -69,16 +39,16 @@ fn dead(origin: Origin, reason: Option<&str>) -> String {
     }
 }
 
-pub(super) fn letters(count: u64) -> String {
+pub(super) fn counted(count: u64) -> String {
     format!("{count} dead letter{}", if count == 1 { "" } else { "s" })
 }
 
-pub(super) fn letter_row(letter: &DeadLetter, now: SystemTime) -> Vec<String> {
-    let (message, history) = (&letter.message, &letter.message.history);
+pub(super) fn list_row(dead: &DeadLetter, now: SystemTime) -> Vec<String> {
+    let (message, history) = (&dead.message, &dead.message.history);
     vec![
         printable(&message.id.text()),
         age(history.last_failed_at, now),
-        dead(letter.origin, letter.dead_reason.as_deref()),
+        dead_reason(dead.origin, dead.dead_reason.as_deref()),
         cell(history.reason.as_deref(), CELL_WIDTH),
         history.retry_count.to_string(),
         cell(Some(&String::from_utf8_lossy(&message.route.routing_key)), CELL_WIDTH),
@@ -93,7 +63,7 @@ pub(super) fn groups(stats: &Stats, now: SystemTime) -> String {
             count.to_string(),
             age(*oldest, now),
             age(*newest, now),
-            dead(cause.origin, cause.dead_reason.as_deref()),
+            dead_reason(cause.origin, cause.dead_reason.as_deref()),
             cell(cause.reason.as_deref(), CELL_WIDTH),
             cell(Some(&cause.routing_key), CELL_WIDTH),
             cell(Some(&cause.detail), DETAIL_WIDTH),
@@ -109,19 +79,19 @@ pub(super) fn groups(stats: &Stats, now: SystemTime) -> String {
 pub(super) fn stats(stats: &Stats, dlq: &str, now: SystemTime) -> String {
     match stats.groups.iter().map(|group| group.count).sum::<u64>() + stats.ungrouped {
         0 => format!("No dead letters found in {}.\n", printable(dlq)),
-        count => format!("{} in {}.\n\n{}", letters(count), printable(dlq), groups(stats, now)),
+        count => format!("{} in {}.\n\n{}", counted(count), printable(dlq), groups(stats, now)),
     }
 }
 
-pub(super) fn letter(letter: &DeadLetter, queue: &str, now: SystemTime) -> String {
-    let (view, history) = (View::of(letter, usize::MAX), &letter.message.history);
+pub(super) fn in_full(dead: &DeadLetter, queue: &str, now: SystemTime) -> String {
+    let (view, history) = (View::of(dead, usize::MAX), &dead.message.history);
     let when = |at: Option<SystemTime>| Some(format!("{} ({} ago)", rfc3339_seconds(at?), age(at, now)));
     let facts = [
         ("Id", Some(view.id)),
         ("Queue", Some(queue.to_owned())),
         ("Exchange", Some(view.exchange).filter(|name| !name.is_empty())),
         ("Routing key", Some(view.routing_key)),
-        ("Dead", Some(dead(view.origin, view.dead_reason.as_deref()))),
+        ("Dead", Some(dead_reason(view.origin, view.dead_reason.as_deref()))),
         ("Reason", view.reason),
         ("Detail", view.detail),
         ("First failed", when(history.first_failed_at)),

@@ -1,0 +1,150 @@
+//! What every `dlq` command does around its job: the lock, progress, signals and the closing notes.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use super::args::Selection;
+use crate::cli::Reported;
+use crate::cli::progress::ProgressLine;
+use crate::cli::signals::Signals;
+use crate::config::{self, Queue};
+use crate::message::DeadLetter;
+use crate::ops::dlq::{self, DlqLock, Filter, Job, JobHandle, JobKind, Tally};
+use crate::telemetry::printable;
+
+/// Dead letters on their way to be printed.
+const PRINT_QUEUE: usize = 8;
+
+pub(super) type DeadLetters<'a> = &'a mut dyn Iterator<Item = DeadLetter>;
+
+/// Where the dead letters are.
+pub(super) struct Dlq {
+    broker: config::Broker,
+    pub queue: Arc<Queue>,
+    name: Option<String>,
+}
+
+impl Dlq {
+    pub fn of(selection: &Selection) -> Result<Self> {
+        let (broker, queue) = selection.source.load_with_failures()?;
+        Ok(Self { broker, queue: Arc::new(queue), name: selection.dlq.clone() })
+    }
+
+    /// Does `work` under the lock.
+    pub async fn with_lock<T>(
+        &self,
+        work: impl AsyncFnOnce(&DlqLock, &mut Terminal) -> Result<T>,
+    ) -> Result<T> {
+        let lock = DlqLock::open(&self.broker, self.queue.clone(), self.name.clone()).await?;
+        let done = async { work(&lock, &mut Terminal::new()?).await }.await;
+        lock.close().await;
+        done
+    }
+}
+
+pub(super) struct Terminal {
+    signals: Signals,
+    hangup: Signal,
+    /// Progress would run into the output, if both went to the terminal.
+    pub shows_progress: bool,
+}
+
+impl Terminal {
+    fn new() -> io::Result<Self> {
+        Ok(Self { signals: Signals::new()?, hangup: signal(SignalKind::hangup())?, shows_progress: true })
+    }
+
+    async fn signalled(&mut self) {
+        tokio::select! {
+            _ = self.signals.next() => {}
+            _ = self.hangup.recv() => {}
+        }
+    }
+
+    /// A first signal stops the work in good order, and a second abandons it.
+    pub async fn follow(
+        &mut self,
+        label: &'static str,
+        handle: &JobHandle,
+        work: impl Future<Output = Result<Tally, dlq::Error>>,
+    ) -> Result<Tally> {
+        let (mut line, mut tallies, mut work) =
+            (ProgressLine::new(label), handle.tally.subscribe(), pin!(work));
+        let (shows_progress, mut signalled) = (self.shows_progress, false);
+        loop {
+            tokio::select! {
+                done = &mut work => return Ok(done?),
+                Ok(()) = tallies.changed(), if shows_progress => line.show(handle.now().read, handle.now().total),
+                () = self.signalled() => {
+                    if std::mem::replace(&mut signalled, true) {
+                        bail!("interrupted; the broker takes back what was held");
+                    }
+                    handle.stop();
+                }
+            }
+        }
+    }
+
+    /// Gives the chosen dead letters to `reader` on a thread of its own, since output can block. The
+    /// answer has no result if the output was closed early, as by `head`.
+    pub async fn read<T: Send + 'static>(
+        &mut self,
+        lock: &DlqLock,
+        filter: &Filter,
+        kind: JobKind<'_>,
+        reader: impl FnOnce(DeadLetters) -> io::Result<T> + Send + 'static,
+    ) -> Result<(Tally, Option<T>)> {
+        let ((sender, mut messages), handle) = (mpsc::channel(PRINT_QUEUE), JobHandle::default());
+        let reading = spawn_blocking(move || reader(&mut std::iter::from_fn(|| messages.blocking_recv())));
+        let job = Job { lock, filter, kind, output: Some(sender), handle: &handle };
+        let tally = self.follow("Reading", &handle, job.run()).await?;
+        match self.unless_signalled(reading).await?? {
+            Ok(read) => Ok((tally, Some(read))),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok((tally, None)),
+            Err(error) => bail!("cannot write the output: {error}"),
+        }
+    }
+
+    pub async fn confirm(&mut self, question: impl Display) -> Result<()> {
+        write!(io::stderr(), "{} [y/N] ", printable(&question.to_string())).ok();
+        let answer = self.unless_signalled(spawn_blocking(|| io::stdin().lines().next())).await?;
+        match answer.ok().flatten().and_then(Result::ok).map(|answer| answer.trim().to_lowercase()).as_deref()
+        {
+            Some("y" | "yes") => Ok(()),
+            _ => bail!("not confirmed; nothing was changed"),
+        }
+    }
+
+    async fn unless_signalled<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            done = work => Ok(done),
+            () = self.signalled() => bail!("interrupted"),
+        }
+    }
+}
+
+pub(super) fn note(text: impl Display) {
+    writeln!(io::stderr(), "{}", printable(&text.to_string())).ok();
+}
+
+/// Says what the job left out. Being partial is a failure, unless a limit asked for it.
+pub(super) fn report_omissions(tally: Tally, lock: &DlqLock) -> Result<()> {
+    let Tally { total, read, foreign, spared, partial, .. } = tally;
+    if foreign > 0 {
+        note(format_args!("Left out {foreign} of other source queues, which share {}.", lock.dlq()));
+    }
+    if spared > 0 {
+        let fix = "to take those too, add --include broker or --include unmarked";
+        note(format_args!("Left out {spared} that Backstop did not dead-letter; {fix}."));
+    }
+    let Some(why) = partial else { return Ok(()) };
+    note(format_args!("This is partial: {read} of {total} messages were read, as {why}."));
+    if why == dlq::Partial::Limit { Ok(()) } else { Err(Reported.into()) }
+}
