@@ -7,7 +7,7 @@ use super::args::{BrokerArg, FileArg};
 use super::signals::Signals;
 use super::{print, start_logging};
 use crate::config::Overrides;
-use crate::server::serve_alone;
+use crate::server::serve_console;
 
 #[derive(Args)]
 pub struct ConsoleArgs {
@@ -31,8 +31,10 @@ pub(super) async fn console(args: ConsoleArgs) -> Result<()> {
     start_logging()?;
     let mut signals = Signals::new()?;
 
-    let (address, jobs) = serve_alone(&config).await?;
+    let (address, server) = serve_console(&config).await?;
     print(format_args!("The console is at http://{address}/ until you press Ctrl-C.\n"))?;
     signals.next().await;
-    signals.unless_interrupted(async { Ok(jobs.stop().await) }).await
+    let stopped = signals.unless_interrupted(server.stop_jobs(config.shutdown_timeout)).await;
+    server.close().await;
+    stopped
 }

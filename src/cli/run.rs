@@ -46,8 +46,12 @@ pub(super) async fn run(args: RunArgs) -> Result<()> {
         let finished = timeout_at(deadline, publishing.finish()).await;
         finished.context("publishes were still unanswered after shutdownTimeout")
     };
-    let stopped = signals.unless_interrupted(drain).await;
-    tokio::join!(relays.disconnect(), publishing.disconnect(), tracer.close());
+    let stop = async {
+        let (drained, jobs_stopped) = tokio::join!(drain, server.stop_jobs(config.shutdown_timeout));
+        drained.and(jobs_stopped)
+    };
+    let stopped = signals.unless_interrupted(stop).await;
+    tokio::join!(server.close(), relays.disconnect(), publishing.disconnect(), tracer.close());
     stopped.map(|()| info!("stopped")).map_err(|error| {
         error!(problem = error.to_string(), "stopped before the drain ended");
         Reported.into()

@@ -12,7 +12,12 @@ use axum::response::Response;
 use subtle::ConstantTimeEq;
 
 use super::Problem;
+use crate::config::Listen;
 use crate::net::SecretFile;
+
+pub(super) fn token(listen: &Listen) -> Arc<Option<SecretFile>> {
+    Arc::new(listen.control_token_file.clone().map(SecretFile::new))
+}
 
 pub(super) async fn guard(
     State(token): State<Arc<Option<SecretFile>>>,
@@ -24,26 +29,17 @@ pub(super) async fn guard(
     if from_another_site(headers, host) {
         return Err(Problem::new(StatusCode::FORBIDDEN, "requests from other web pages are refused"));
     }
-    match token.as_ref() {
-        Some(token) => {
-            let expected =
-                token.bearer().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
-            let given = headers.get(AUTHORIZATION).map(|given| given.as_bytes()).unwrap_or_default();
-            if !bool::from(given.ct_eq(expected.as_bytes())) {
-                return Err(Problem::new(
-                    StatusCode::UNAUTHORIZED,
-                    "send the token of listen.controlTokenFile as a bearer token",
-                ));
-            }
+    if let Some(token) = token.as_ref() {
+        let expected =
+            token.bearer().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+        let given = headers.get(AUTHORIZATION).map(|given| given.as_bytes()).unwrap_or_default();
+        if !bool::from(given.ct_eq(expected.as_bytes())) {
+            let fix = "send the token of listen.controlTokenFile as a bearer token";
+            return Err(Problem::new(StatusCode::UNAUTHORIZED, fix));
         }
+    } else if !is_loopback(host) {
         // A page whose own name resolves to 127.0.0.1 is its own origin, but still sends that name.
-        None if !is_loopback(host) => {
-            return Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                "the Host must be localhost or a loopback address",
-            ));
-        }
-        None => {}
+        return Err(Problem::new(StatusCode::FORBIDDEN, "the Host must be localhost or a loopback address"));
     }
     Ok(next.run(request).await)
 }

@@ -1,6 +1,5 @@
 //! The part of the control API by which the app pulls messages and ends their leases.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -13,15 +12,13 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::control::{OfQueue, find, on_queue};
-use super::fields::typed;
-use super::openapi::messages;
-use super::operation::{JSON, Operation, shape};
-use super::{Problem, Sidecar};
+use super::body::typed;
+use super::operation::{JSON, Operation, path_parameter, schema_of};
+use super::{Problem, Sidecar, schemas};
 use crate::app::{Answer, reason};
 use crate::message::rfc3339;
 use crate::policy::Decision;
-use crate::relay::{Refusal, Relays};
+use crate::relay::Refusal;
 use crate::seconds::Seconds;
 
 const MAX_MESSAGES: usize = 1000;
@@ -34,18 +31,19 @@ const MIN_WAIT: Duration = Duration::from_millis(500);
 /// A shorter lease would be a failed attempt before the app had read its answer.
 const MIN_LEASE: Duration = Duration::from_millis(100);
 
-type Shared = State<Arc<Relays>>;
-
 pub(super) fn operations() -> [Operation<Sidecar>; 5] {
     let on_lease = |operation: Operation<_>| {
-        operation.parameters("path", OfLease::json_schema).answers(409, "The receipt is stale.")
+        let receipt =
+            |_: &mut _| path_parameter("receipt", "From `Backstop-Receipt`, or a message's `receipt`.");
+        operation.parameters("path", receipt).answers(409, "The receipt is stale.")
     };
     let ending = |operation| on_lease(operation).answers(204, "The lease has ended.");
     [
-        on_queue(Operation::post("receive", "/v1/queues/{queue}/receive", receive))
+        Operation::post("receive", "/v1/queues/{queue}/receive", receive)
+            .on_queue()
             .does("Wait for messages of a queue with `pull: true`, and lease them")
             .may_take::<Receive>()
-            .gives("The messages, or none if the wait ran out.", JSON, messages::pulled)
+            .gives("The messages, or none if the wait ran out.", JSON, schemas::pulled)
             .answers(409, "The queue is not pulled.")
             .answers(429, "Too many requests are waiting.")
             .answers(503, "The queue cannot be consumed now."),
@@ -55,18 +53,12 @@ pub(super) fn operations() -> [Operation<Sidecar>; 5] {
             .may_take::<Retry>(),
         ending(Operation::post("deadLetter", "/v1/leases/{receipt}/dead-letter", dead_letter))
             .does("Dead-letter a leased message")
-            .may_take::<DeadLetter>(),
+            .may_take::<DeadLetterBody>(),
         on_lease(Operation::post("extend", "/v1/leases/{receipt}/extend", extend))
             .does("Move the end of a lease")
             .may_take::<Extend>()
-            .gives("The new end.", JSON, shape::<Extended>),
+            .gives("The new end.", JSON, schema_of::<Extended>),
     ]
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct OfLease {
-    /// From `Backstop-Receipt`, or a message's `receipt`.
-    receipt: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,7 +86,8 @@ struct Retry {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct DeadLetter {
+#[schemars(rename = "DeadLetter")]
+struct DeadLetterBody {
     /// Up to 128 bytes on one line, for x-retry-reason and the logs.
     reason: Option<String>,
     /// Its first 512 bytes become x-retry-detail.
@@ -124,13 +117,13 @@ fn fields<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     typed(object).map_err(|error| unusable(&error))
 }
 
-fn term(lease: Option<Seconds>) -> Option<Duration> {
+fn lease_duration(lease: Option<Seconds>) -> Option<Duration> {
     lease.map(|lease| lease.0.max(MIN_LEASE))
 }
 
 async fn receive(
-    State(relays): Shared,
-    Path(OfQueue { queue }): Path<OfQueue>,
+    State(sidecar): State<Sidecar>,
+    Path(queue): Path<String>,
     body: Bytes,
 ) -> Result<Response, Problem> {
     let Receive { max, wait, lease } = fields(&body)?;
@@ -138,7 +131,7 @@ async fn receive(
         .filter(|max| (1..=MAX_MESSAGES).contains(max))
         .ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, format!("max: use 1 to {MAX_MESSAGES}")))?;
     let wait = wait.map_or(DEFAULT_WAIT, |wait| wait.0.clamp(MIN_WAIT, MAX_WAIT));
-    let (status, problem) = match find(&relays, &queue)?.receive(max, wait, term(lease)).await {
+    let (status, problem) = match sidecar.relay(&queue)?.receive(max, wait, lease_duration(lease)).await {
         Ok(messages) => {
             let body = [br#"{"messages":"#.as_slice(), &messages, b"}"].concat();
             return Ok(([(CONTENT_TYPE, JSON)], body).into_response());
@@ -150,48 +143,48 @@ async fn receive(
     Err(Problem::new(status, problem))
 }
 
-async fn ack(State(relays): Shared, Path(OfLease { receipt }): Path<OfLease>) -> Result<StatusCode, Problem> {
-    end(&relays, &receipt, Decision::Ack, None, None).await
+async fn ack(State(sidecar): State<Sidecar>, Path(receipt): Path<String>) -> Result<StatusCode, Problem> {
+    end(&sidecar, &receipt, Decision::Ack, None, None).await
 }
 
 async fn retry(
-    State(relays): Shared,
-    Path(OfLease { receipt }): Path<OfLease>,
+    State(sidecar): State<Sidecar>,
+    Path(receipt): Path<String>,
     body: Bytes,
 ) -> Result<StatusCode, Problem> {
     let Retry { delay, reason, detail } = fields(&body)?;
-    end(&relays, &receipt, Decision::Retry(delay.map(|delay| delay.0)), reason, detail).await
+    end(&sidecar, &receipt, Decision::Retry(delay.map(|delay| delay.0)), reason, detail).await
 }
 
 async fn dead_letter(
-    State(relays): Shared,
-    Path(OfLease { receipt }): Path<OfLease>,
+    State(sidecar): State<Sidecar>,
+    Path(receipt): Path<String>,
     body: Bytes,
 ) -> Result<StatusCode, Problem> {
-    let DeadLetter { reason, detail } = fields(&body)?;
-    end(&relays, &receipt, Decision::DeadLetter, reason, detail).await
+    let DeadLetterBody { reason, detail } = fields(&body)?;
+    end(&sidecar, &receipt, Decision::DeadLetter, reason, detail).await
 }
 
 async fn end(
-    relays: &Relays,
+    sidecar: &Sidecar,
     receipt: &str,
-    word: Decision,
+    decision: Decision,
     given: Option<String>,
     detail: Option<String>,
 ) -> Result<StatusCode, Problem> {
-    // An unfit reason, such as a stack trace, is no cause to leave the message on its lease.
+    // An invalid reason, such as a stack trace, is no cause to leave the message on its lease.
     let token = given.as_deref().and_then(reason);
-    let answer = Answer::told(word, token, detail.or(given).unwrap_or_default());
-    relays.end_lease(receipt, answer).await.map(|()| StatusCode::NO_CONTENT).ok_or_else(stale)
+    let answer = Answer::told(decision, token, detail.or(given).unwrap_or_default());
+    sidecar.relays.end_lease(receipt, answer).await.map(|()| StatusCode::NO_CONTENT).ok_or_else(stale)
 }
 
 async fn extend(
-    State(relays): Shared,
-    Path(OfLease { receipt }): Path<OfLease>,
+    State(sidecar): State<Sidecar>,
+    Path(receipt): Path<String>,
     body: Bytes,
 ) -> Result<Json<Extended>, Problem> {
     let Extend { lease } = fields(&body)?;
-    let until = relays.extend_lease(&receipt, term(lease)).await.ok_or_else(stale)?;
+    let until = sidecar.relays.extend_lease(&receipt, lease_duration(lease)).await.ok_or_else(stale)?;
     Ok(Json(Extended { lease_expires_at: rfc3339(until) }))
 }
 

@@ -4,7 +4,6 @@ mod accept;
 mod body;
 mod console;
 mod control;
-mod fields;
 mod guard;
 mod leases;
 mod openapi;
@@ -12,28 +11,38 @@ mod operation;
 mod probes;
 mod problem;
 mod publish;
+mod schemas;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::FromRef;
+use anyhow::Context;
+use axum::http::StatusCode;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-pub use console::serve_alone;
+pub use console::serve_console;
 pub use control::Skipped;
 pub use openapi::description;
 pub use problem::Problem;
 pub use publish::Publishing;
 
 use crate::config::{Config, Listen};
-use crate::net::SecretFile;
-use crate::relay::Relays;
+use crate::relay::{Relay, Relays};
 use crate::telemetry::{Metrics, Status};
+use console::Jobs;
+use operation::Operation;
 
-/// What the two ports are doors to.
+/// How long the last responses may take to reach their callers, at the exit.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What the handlers work on.
 #[derive(Clone)]
 pub struct Sidecar {
     pub relays: Arc<Relays>,
@@ -46,19 +55,23 @@ impl Sidecar {
         let can_publish = publishing.is_empty() || publishing.iter().any(|node| node.connected);
         Status { ready: status.ready && can_publish, publishing, ..status }
     }
+
+    fn relay(&self, queue: &str) -> Result<&Relay, Problem> {
+        let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this sidecar has no queue {queue}"));
+        self.relays.find(queue).ok_or_else(unknown)
+    }
 }
 
-impl FromRef<Sidecar> for Arc<Relays> {
-    fn from_ref(sidecar: &Sidecar) -> Self {
-        sidecar.relays.clone()
-    }
+/// The control API, without the console's part.
+fn operations() -> Vec<Operation<Sidecar>> {
+    let single = [openapi::operation(), publish::operation()];
+    control::operations().into_iter().chain(leases::operations()).chain(single).collect()
 }
 
 /// Bound before anything is consumed, so that a port in use stops the start.
 pub struct Ports {
     metrics: TcpListener,
     control: TcpListener,
-    token: Option<SecretFile>,
 }
 
 impl Ports {
@@ -66,20 +79,42 @@ impl Ports {
         let (metrics, control) =
             (bind("listen.metrics", listen.metrics).await?, bind("listen.control", listen.control).await?);
         info!(metrics = %metrics.local_addr()?, control = %control.local_addr()?, "listening");
-        Ok(Self { metrics, control, token: listen.control_token_file.clone().map(SecretFile::new) })
+        Ok(Self { metrics, control })
     }
 
-    pub fn serve(self, sidecar: Sidecar, metrics: Metrics, config: &Config) {
-        tokio::spawn(accept::serve(self.metrics, probes::router(sidecar.clone(), metrics)));
-        let control = operation::router(control::operations())
-            .layer(middleware::from_fn_with_state(Arc::new(self.token), guard::guard))
-            .with_state(sidecar);
-        serve_control(self.control, console::beside_sidecar(config).merge(control));
+    pub fn serve(self, sidecar: Sidecar, metrics: Metrics, config: &Config) -> ControlServer {
+        let probes = probes::router(sidecar.clone(), metrics);
+        tokio::spawn(accept::serve(self.metrics, probes, CancellationToken::new()));
+        let guard = middleware::from_fn_with_state(guard::token(&config.listen), guard::guard);
+        let control = operation::router(operations()).layer(guard).with_state(sidecar);
+        let jobs = Arc::new(Jobs::new(config));
+        ControlServer::start(self.control, console::router(config, jobs.clone(), None).merge(control), jobs)
     }
 }
 
-fn serve_control(listener: TcpListener, router: Router) {
-    tokio::spawn(accept::serve(listener, router.layer(middleware::map_response(problem::from_plain_errors))));
+pub struct ControlServer {
+    jobs: Arc<Jobs>,
+    closing: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl ControlServer {
+    fn start(listener: TcpListener, router: Router, jobs: Arc<Jobs>) -> Self {
+        let router = router.layer(middleware::map_response(problem::from_plain_errors));
+        let closing = CancellationToken::new();
+        Self { jobs, task: tokio::spawn(accept::serve(listener, router, closing.clone())), closing }
+    }
+
+    /// Stops the console's jobs, and refuses new ones. The rest of the API goes on, for the drain.
+    pub async fn stop_jobs(&self, within: Duration) -> anyhow::Result<()> {
+        let stopped = timeout(within, self.jobs.stop()).await;
+        stopped.context("a console job was still running after shutdownTimeout")
+    }
+
+    pub async fn close(self) {
+        self.closing.cancel();
+        timeout(FLUSH_TIMEOUT, self.task).await.ok();
+    }
 }
 
 async fn bind(key: &str, address: SocketAddr) -> io::Result<TcpListener> {

@@ -1,6 +1,5 @@
 //! The OpenAPI description, from the rows that the router is built from.
 
-pub(super) mod messages;
 mod webhooks;
 
 use std::collections::BTreeMap;
@@ -9,8 +8,8 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value as Json, json};
 
-use super::operation::{About, Answer, Limit, Shape, shape};
-use super::{Problem, console, control, problem};
+use super::operation::{BodyLimit, JSON, Operation, ResponseSpec, SchemaFn, Spec, schema_of};
+use super::{Problem, Sidecar, console, problem};
 
 const INTRODUCTION: &str = "The control API of a Backstop sidecar and, under `webhooks`, the requests that it \
     sends to the app. Every error is `application/problem+json`, 404 and 405 too.";
@@ -22,14 +21,20 @@ const GUARDED: [(u16, &str); 3] = [
     (503, "`listen.controlTokenFile` cannot be read."),
 ];
 
+pub(super) fn operation() -> Operation<Sidecar> {
+    Operation::get("openapi", "/v1/openapi.json", async || axum::Json(description()))
+        .does("This description")
+        .gives("OpenAPI 3.1.", JSON, schema_of::<Map<String, Json>>)
+}
+
 pub fn description() -> Json {
     let settings =
         SchemaSettings::draft2020_12().with(|draft| draft.definitions_path = "/components/schemas".into());
     let generator = &mut settings.into_generator();
-    let of_control = control::operations().into_iter().map(|operation| operation.about);
+    let of_control = super::operations().into_iter().map(|operation| operation.spec);
     let mut paths = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for about in of_control.chain(console::operations().into_iter().map(|operation| operation.about)) {
-        paths.entry(about.path).or_default().insert(about.method, operation(&about, generator));
+    for spec in of_control.chain(console::operations().into_iter().map(|operation| operation.spec)) {
+        paths.entry(spec.path).or_default().insert(spec.method, describe(&spec, generator));
     }
     let webhooks = webhooks::describe(generator);
     json!({
@@ -50,42 +55,48 @@ pub fn description() -> Json {
     })
 }
 
-fn operation(about: &About, generator: &mut SchemaGenerator) -> Json {
-    let parameters: Vec<_> =
-        about.parameters.iter().flat_map(|(place, object)| parameters(place, *object, generator)).collect();
-    let body = (!about.bodies.is_empty())
-        .then(|| json!({"required": about.needs_body, "content": content(&about.bodies, generator)}));
+fn describe(spec: &Spec, generator: &mut SchemaGenerator) -> Json {
+    let parameters: Vec<_> = spec
+        .parameters
+        .iter()
+        .flat_map(|(location, object)| parameters(location, *object, generator))
+        .collect();
+    let body = (!spec.bodies.is_empty())
+        .then(|| json!({"required": spec.needs_body, "content": content(&spec.bodies, generator)}));
     without_nulls(json!({
-        "operationId": about.id,
-        "summary": about.summary,
-        "description": about.limit.map(|limit| format!("The body may have {}.", in_words(limit))),
+        "operationId": spec.id,
+        "summary": spec.summary,
+        "description": spec.limit.map(|limit| format!("The body may have {}.", in_words(limit))),
         "parameters": parameters,
         "requestBody": body,
-        "responses": responses(about, generator),
+        "responses": responses(spec, generator),
     }))
 }
 
-fn in_words(limit: Limit) -> String {
+fn in_words(limit: BodyLimit) -> String {
     match limit {
-        Limit::Bytes(bytes) => format!("{bytes} bytes"),
-        Limit::Setting(key) => format!("the size that `{key}` sets"),
+        BodyLimit::Bytes(bytes) => format!("{bytes} bytes"),
+        BodyLimit::Setting(key) => format!("the size that `{key}` sets"),
     }
 }
 
-fn responses(about: &About, generator: &mut SchemaGenerator) -> Json {
-    let too_large = about.limit.map(|limit| format!("The body is over {}.", in_words(limit)));
+fn responses(spec: &Spec, generator: &mut SchemaGenerator) -> Json {
+    let too_large = spec.limit.map(|limit| format!("The body is over {}.", in_words(limit)));
     let of_reading = too_large.iter().flat_map(|too_large| {
         [(400, "The request is malformed."), (408, "The body did not arrive in time."), (413, too_large)]
     });
-    let own = about.answers.iter().map(|answer| (answer.status, answer.meaning));
+    let own = spec.answers.iter().map(|answer| (answer.status, answer.meaning));
     let mut meanings = BTreeMap::<_, Vec<_>>::new();
     for (status, meaning) in own.chain(of_reading).chain(GUARDED) {
         meanings.entry(status).or_default().push(meaning);
     }
     let response = |(status, meanings): (u16, Vec<&str>)| {
-        let given =
-            about.answers.iter().find(|answer| answer.status == status).and_then(|Answer { body, .. }| *body);
-        let body = given.or((status >= 400).then_some((problem::MEDIA_TYPE, shape::<Problem>)));
+        let given = spec
+            .answers
+            .iter()
+            .find(|answer| answer.status == status)
+            .and_then(|ResponseSpec { body, .. }| *body);
+        let body = given.or((status >= 400).then_some((problem::MEDIA_TYPE, schema_of::<Problem>)));
         let seconds = json!({"required": true, "description": "Seconds.", "schema": {"type": "integer"}});
         let response = json!({
             "description": meanings.join(" Or: "),
@@ -97,14 +108,14 @@ fn responses(about: &About, generator: &mut SchemaGenerator) -> Json {
     meanings.into_iter().map(response).collect()
 }
 
-fn content(bodies: &[(&str, Shape)], generator: &mut SchemaGenerator) -> Json {
+fn content(bodies: &[(&str, SchemaFn)], generator: &mut SchemaGenerator) -> Json {
     bodies.iter().map(|(media_type, body)| (*media_type, json!({"schema": body(generator)}))).collect()
 }
 
-fn parameters(place: &str, object: Shape, generator: &mut SchemaGenerator) -> Vec<Json> {
+fn parameters(location: &str, object: SchemaFn, generator: &mut SchemaGenerator) -> Vec<Json> {
     let named = |(name, mut field): (String, Json)| {
         if let Some(field) = field.as_object_mut() {
-            field.extend([("name".to_owned(), name.into()), ("in".to_owned(), place.into())]);
+            field.extend([("name".to_owned(), name.into()), ("in".to_owned(), location.into())]);
         }
         field
     };
@@ -112,7 +123,7 @@ fn parameters(place: &str, object: Shape, generator: &mut SchemaGenerator) -> Ve
 }
 
 /// Each property of an object's schema, as OpenAPI describes a parameter or a header.
-fn fields(object: Shape, generator: &mut SchemaGenerator) -> Map<String, Json> {
+fn fields(object: SchemaFn, generator: &mut SchemaGenerator) -> Map<String, Json> {
     let object = object(generator);
     let required = object.get("required").and_then(Json::as_array).cloned().unwrap_or_default();
     let properties = object.get("properties").and_then(Json::as_object).cloned().unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,12 +19,19 @@ pub struct Problem {
     /// The id of a message that may have been published all the same. Send it again under this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) id: Option<String>,
+    #[serde(skip)]
+    closes: bool,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Self { status: status.as_u16(), title, detail: detail.to_string(), id: None }
+        Self { status: status.as_u16(), title, detail: detail.to_string(), id: None, closes: false }
+    }
+
+    /// For a request whose body is left unread, so that its connection cannot be used again.
+    pub(super) fn closing(self) -> Self {
+        Self { closes: true, ..self }
     }
 
     pub(super) fn status(&self) -> StatusCode {
@@ -35,9 +42,10 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = self.status();
-        let passing = may_pass(self.status).then_some([(RETRY_AFTER, RETRY_SECONDS)]);
+        let retry_after = may_pass(self.status).then_some([(RETRY_AFTER, RETRY_SECONDS)]);
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (status, [(CONTENT_TYPE, MEDIA_TYPE)], passing, challenge, Json(self)).into_response()
+        let close = self.closes.then_some([(CONNECTION, "close")]);
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], retry_after, challenge, close, Json(self)).into_response()
     }
 }
 

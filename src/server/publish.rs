@@ -1,7 +1,7 @@
 //! `POST /v1/publish`: its description and its handler.
 
 mod publishing;
-pub(super) mod request;
+mod request;
 
 use axum::Json;
 use axum::body::Body;
@@ -11,11 +11,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use publishing::Publishing;
+pub(super) use request::property_headers;
 
-use super::openapi::messages;
-use super::operation::{JSON, Limit, Operation, shape};
-use super::{Problem, Sidecar};
-use crate::telemetry::PublishOutcome;
+use super::operation::{BodyLimit, JSON, Operation, schema_of};
+use super::{Problem, Sidecar, schemas};
 use request::RawRoute;
 
 #[derive(Serialize, JsonSchema)]
@@ -29,12 +28,12 @@ pub(super) fn operation() -> Operation<Sidecar> {
         .does("Publish a message: its JSON form, or with `exchange` in the query, a raw body of any type")
         .parameters("query", RawRoute::json_schema)
         .parameters("header", request::id_header)
-        .parameters("header", messages::property_headers)
-        .parameters("header", messages::trace_headers)
-        .takes(JSON, messages::published)
-        .takes("application/octet-stream", messages::raw)
-        .limit(Limit::Setting("publish.maxBytes"))
-        .gives("The broker has confirmed the message, and routed it. It confirms a direct reply even if its requester has gone.", JSON, shape::<Published>)
+        .parameters("header", property_headers)
+        .parameters("header", schemas::trace_headers)
+        .takes(JSON, schemas::published)
+        .takes("application/octet-stream", schemas::raw)
+        .limit(BodyLimit::Setting("publish.maxBytes"))
+        .gives("The broker has confirmed the message, and routed it. It confirms a direct reply even if its requester has gone.", JSON, schema_of::<Published>)
         .answers(400, "AMQP cannot carry a property, a header or the key.")
         .answers(403, "The exchange is not in `publish.exchanges`, or the broker refuses it or the `userId`.")
         .answers(404, "The exchange does not exist.")
@@ -51,17 +50,6 @@ async fn publish(
 ) -> Result<Json<Published>, Problem> {
     let published = publishing.publish(&uri, &headers, body).await;
     let status = published.as_ref().map_or_else(Problem::status, |_| StatusCode::OK);
-    publishing.counts.count(outcome(status));
+    publishing.counts.count(status.as_u16());
     published.map(|id| Json(Published { id }))
-}
-
-fn outcome(status: StatusCode) -> PublishOutcome {
-    match status.as_u16() {
-        200 => PublishOutcome::Confirmed,
-        403 => PublishOutcome::Forbidden,
-        413 => PublishOutcome::TooLarge,
-        404 | 422 => PublishOutcome::Unroutable,
-        500.. => PublishOutcome::Unavailable,
-        _ => PublishOutcome::Invalid,
-    }
 }

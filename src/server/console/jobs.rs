@@ -14,15 +14,17 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde_json::{Map, Value as Event, json};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::Console;
 use super::reporter::Reporter;
-use super::request::{Request, Verb};
+use super::request::{JobRequest, Verb};
 use crate::config::{self, Config, Queue};
 use crate::ops::dlq::{Backup, DEFAULT_RATE, DlqLock, Error, Filter, Job, JobKind, default_backup_path};
 use crate::server::Problem;
-use crate::server::fields::typed;
+use crate::server::body::typed;
 
 pub(super) const LINES: &str = "application/x-ndjson";
 
@@ -33,25 +35,36 @@ const BUFFERED: usize = 8;
 pub struct Jobs {
     broker: config::Broker,
     queues: Vec<Arc<Queue>>,
-    places: Arc<Semaphore>,
-    /// Each job holds a receiver.
-    stopping: watch::Sender<bool>,
+    slots: Arc<Semaphore>,
+    running: TaskTracker,
+    stopping: CancellationToken,
 }
 
 impl Jobs {
-    pub(super) fn new(config: &Config) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self {
             broker: config.broker.clone(),
             queues: config.queues.iter().cloned().map(Arc::new).collect(),
-            places: Arc::new(Semaphore::new(MAX_JOBS)),
-            stopping: watch::Sender::new(false),
+            slots: Arc::new(Semaphore::new(MAX_JOBS)),
+            running: TaskTracker::new(),
+            stopping: CancellationToken::new(),
         }
     }
 
-    /// Waits until every job has put back what it holds.
+    /// Waits until every job has put back what it holds, released its lock and told its caller.
     pub async fn stop(&self) {
-        self.stopping.send_replace(true);
-        self.stopping.closed().await;
+        self.stopping.cancel();
+        self.running.close();
+        self.running.wait().await;
+    }
+
+    async fn lock(&self, queue: Arc<Queue>) -> Result<DlqLock, Problem> {
+        match self.stopping.run_until_cancelled(DlqLock::open(&self.broker, queue, None)).await {
+            Some(Ok(lock)) => Ok(lock),
+            Some(Err(busy @ Error::Busy(_))) => Err(Problem::new(StatusCode::CONFLICT, busy)),
+            Some(Err(error)) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, error)),
+            None => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "Backstop is stopping")),
+        }
     }
 }
 
@@ -66,61 +79,55 @@ pub(super) async fn start(
 ) -> Result<impl IntoResponse, Problem> {
     let Path((name, verb)) = path.map_err(|wrong| Problem::new(StatusCode::NOT_FOUND, wrong.body_text()))?;
     let Json(request) = request.map_err(|wrong| Problem::new(wrong.status(), wrong.body_text()))?;
-    let request: Request =
+    let request: JobRequest =
         typed(request).map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?;
     let filter =
         request.filter(verb, SystemTime::now()).map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why))?;
     let queue =
         jobs.queues.iter().find(|queue| queue.name() == name).ok_or_else(|| unknown_queue(&name))?.clone();
     queue.require_kept_failures().map_err(|error| Problem::new(StatusCode::NOT_FOUND, error))?;
-    let crowded = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "the console is busy; try again shortly");
-    let place = jobs.places.clone().try_acquire_owned().map_err(crowded)?;
+    let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "the console is busy; try again shortly");
+    let slot = jobs.slots.clone().try_acquire_owned().map_err(busy)?;
 
-    let ((events, mut answer), (opened, opening)) = (mpsc::channel(BUFFERED), oneshot::channel());
-    tokio::spawn(async move {
-        let stopping = jobs.stopping.subscribe();
-        let desk = match DlqLock::open(&jobs.broker, queue, None).await {
-            Ok(desk) => desk,
-            Err(error) => return drop(opened.send(Err(problem(&error)))),
+    let ((events, mut response), (opened, opening)) = (mpsc::channel(BUFFERED), oneshot::channel());
+    jobs.running.clone().spawn(async move {
+        let lock = match jobs.lock(queue).await {
+            Ok(lock) => lock,
+            Err(problem) => return drop(opened.send(Err(problem))),
         };
         opened.send(Ok(())).ok();
-        let mut reporter = Reporter::new(verb, name, events, stopping.clone());
-        let outcome = work(&desk, &filter, request, &mut reporter).await;
+        let mut reporter = Reporter::new(verb, name, events, jobs.stopping.clone());
+        let outcome = work(&lock, &filter, request, &mut reporter).await;
         // The caller's next request must find the lock free.
-        desk.close().await;
-        drop((place, stopping));
+        lock.close().await;
+        drop(slot);
         reporter.finish(outcome).await;
     });
     opening.await.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))??;
     let line = |event: Event| Ok::<_, Infallible>(event.to_string() + "\n");
-    let lines = futures_util::stream::poll_fn(move |cx| answer.poll_recv(cx).map(|event| event.map(line)));
+    let lines = futures_util::stream::poll_fn(move |cx| response.poll_recv(cx).map(|event| event.map(line)));
     Ok(([(CONTENT_TYPE, LINES)], Body::from_stream(lines)))
 }
 
-fn problem(error: &Error) -> Problem {
-    let busy = matches!(error, Error::Busy(_));
-    Problem::new(if busy { StatusCode::CONFLICT } else { StatusCode::SERVICE_UNAVAILABLE }, error)
-}
-
 async fn work(
-    desk: &DlqLock,
+    lock: &DlqLock,
     filter: &Filter,
-    request: Request,
+    request: JobRequest,
     reporter: &mut Reporter,
 ) -> Result<(), Error> {
     let backup;
-    let action = match reporter.verb {
+    let kind = match reporter.verb {
         Verb::Search | Verb::Show | Verb::Export => JobKind::Read,
         Verb::Replay => {
             JobKind::Replay { rate: request.rate.unwrap_or(DEFAULT_RATE), body: request.body.map(Into::into) }
         }
         Verb::Purge => {
-            backup = Backup::create(&default_backup_path(desk.source()))?;
+            backup = Backup::create(&default_backup_path(lock.source()))?;
             reporter.send(json!({"backup": backup.path().to_string_lossy()})).await;
             JobKind::Purge(&backup)
         }
     };
-    let ((sender, letters), watch) = (mpsc::channel(BUFFERED), reporter.watch.clone());
-    let job = Job { lock: desk, filter, kind: action, output: Some(sender), handle: &watch };
-    tokio::join!(job.run(), reporter.follow(letters)).0.map(drop)
+    let ((sender, messages), handle) = (mpsc::channel(BUFFERED), reporter.handle.clone());
+    let job = Job { lock, filter, kind, output: Some(sender), handle: &handle };
+    tokio::join!(job.run(), reporter.follow(messages)).0.map(drop)
 }

@@ -1,30 +1,29 @@
 //! The web console: its page, and the part of the control API that only it needs.
 
-mod alone;
 mod jobs;
 mod page;
 mod reporter;
 mod request;
+mod standalone;
 
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::response::Response;
 use axum::{Json, Router, middleware};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
-pub use alone::serve_alone;
+pub(super) use jobs::Jobs;
+pub use standalone::serve_console;
 
-use super::control::on_queue;
-use super::guard::guard;
-use super::operation::{self, JSON, Limit, Operation, shape};
+use super::guard;
+use super::operation::{self, BodyLimit, JSON, Operation, schema_of};
 use crate::config::{Config, Queue};
-use crate::net::SecretFile;
 use crate::ops::dlq::DEFAULT_RATE;
 use crate::ops::plan::{dead_letter_queue, mode_in_words, publishing_in_words};
-use jobs::Jobs;
 
-/// Room for a replay with an edited body.
+/// Enough for a replay with an edited body.
 const MAX_BODY_BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Clone)]
@@ -38,27 +37,28 @@ pub(super) fn operations() -> Vec<Operation<Console>> {
     vec![
         Operation::get("console", "/v1/console", about)
             .does("What the console's page needs of the settings")
-            .gives("The queues.", JSON, about_shape),
-        on_queue(Operation::post("deadLetters", "/v1/queues/{queue}/dead-letters/{verb}", jobs::start))
+            .gives("The queues.", JSON, about_schema),
+        Operation::post("deadLetters", "/v1/queues/{queue}/dead-letters/{verb}", jobs::start)
+            .on_queue()
             .does("Work on a queue's dead letters, as the console does")
-            .parameters("path", request::OfVerb::json_schema)
-            .takes(JSON, shape::<request::Request>)
-            .limit(Limit::Bytes(MAX_BODY_BYTES))
+            .parameters("path", request::verb_parameter)
+            .takes(JSON, schema_of::<request::JobRequest>)
+            .limit(BodyLimit::Bytes(MAX_BODY_BYTES))
             .gives(
                 "A line of JSON for each event. The last has `end` and `error`.",
                 jobs::LINES,
-                shape::<String>,
+                schema_of::<String>,
             )
             .answers(400, "A replay or a purge has neither a filter nor `all`.")
             .answers(409, "Somebody else is working on these dead letters.")
             .answers(415, "The body is not `application/json`.")
             .answers(422, "A field is unknown, or of the wrong type.")
             .answers(429, "Too many jobs are running.")
-            .answers(503, "The broker cannot be used."),
+            .answers(503, "The broker cannot be used, or Backstop is stopping."),
     ]
 }
 
-fn about_shape(_: &mut SchemaGenerator) -> Schema {
+fn about_schema(_: &mut SchemaGenerator) -> Schema {
     let queue =
         json!({"type": "object", "required": ["name", "deadLetterQueue", "ordered", "mode", "modeInWords"]});
     json_schema!({
@@ -73,12 +73,8 @@ fn about_shape(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-pub(super) fn beside_sidecar(config: &Config) -> Router {
-    router(config, Arc::new(Jobs::new(config)), None)
-}
-
-/// Without a sidecar, `stand_in` has the routes that the page needs of one.
-fn router(config: &Config, jobs: Arc<Jobs>, stand_in: Option<Router>) -> Router {
+/// Without a sidecar, `standalone` has the routes that the page needs of one.
+pub(super) fn router(config: &Config, jobs: Arc<Jobs>, standalone: Option<Router>) -> Router {
     let describe = |queue: &Queue| {
         json!({
             "name": queue.name(),
@@ -90,17 +86,16 @@ fn router(config: &Config, jobs: Arc<Jobs>, stand_in: Option<Router>) -> Router 
     };
     let queues: Vec<_> = config.queues.iter().map(describe).collect();
     let about = json!({
-        "sidecar": stand_in.is_none(),
+        "sidecar": standalone.is_none(),
         "rate": DEFAULT_RATE,
         "queues": queues,
         "publishingInWords": publishing_in_words(&config.publish),
     });
-    let token = config.listen.control_token_file.clone().map(SecretFile::new);
     operation::router(operations())
         .with_state(Console { about: Arc::new(about), jobs })
-        .merge(stand_in.unwrap_or_default())
-        .route_layer(middleware::from_fn_with_state(Arc::new(token), guard))
+        .merge(standalone.unwrap_or_default())
+        .route_layer(middleware::from_fn_with_state(guard::token(&config.listen), guard::guard))
         // A browser cannot send a token for the page that asks for one, and the page holds no data.
         .merge(page::router())
-        .route_layer(middleware::map_response(page::confine))
+        .route_layer(middleware::map_response(async |response: Response| (page::SECURITY_HEADERS, response)))
 }

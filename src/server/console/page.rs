@@ -1,9 +1,7 @@
-//! The console's files, which are in the binary, and the headers that confine them.
+//! The console's files, which are in the binary, and their security headers.
 
 use axum::Router;
-use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::Response;
 use axum::routing::get;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -16,8 +14,8 @@ const FILES: [(&str, &str, &str); 11] = [
     ("/console/actions.js", SCRIPT, include_str!("assets/actions.js")),
     ("/console/dom.js", SCRIPT, include_str!("assets/dom.js")),
     ("/console/format.js", SCRIPT, include_str!("assets/format.js")),
-    ("/console/letter.js", SCRIPT, include_str!("assets/letter.js")),
-    ("/console/letters.js", SCRIPT, include_str!("assets/letters.js")),
+    ("/console/message.js", SCRIPT, include_str!("assets/message.js")),
+    ("/console/dead-letters.js", SCRIPT, include_str!("assets/dead-letters.js")),
     ("/console/main.js", SCRIPT, include_str!("assets/main.js")),
     ("/console/overview.js", SCRIPT, include_str!("assets/overview.js")),
 ];
@@ -27,22 +25,17 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
+pub(super) const SECURITY_HEADERS: [(&str, &str); 6] = [
+    ("content-security-policy", POLICY),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
 pub(super) fn router() -> Router {
     FILES.into_iter().fold(Router::new(), |router, (path, kind, content)| {
         router.route(path, get(([(CONTENT_TYPE, kind)], content)))
     })
-}
-
-pub(super) async fn confine(mut response: Response) -> Response {
-    for (name, value) in [
-        ("content-security-policy", POLICY),
-        ("cross-origin-opener-policy", "same-origin"),
-        ("cross-origin-resource-policy", "same-origin"),
-        ("x-content-type-options", "nosniff"),
-        ("referrer-policy", "same-origin"),
-        ("cache-control", "no-store"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
 }

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::SystemTime;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use crate::message::Origin;
@@ -21,17 +21,15 @@ pub(super) enum Verb {
     Purge,
 }
 
-#[derive(JsonSchema)]
-pub(super) struct OfVerb {
-    #[schemars(rename = "verb")]
-    _verb: Verb,
+pub(super) fn verb_parameter(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"required": ["verb"], "properties": {"verb": generator.subschema_for::<Verb>()}})
 }
 
 /// Which dead letters. Each list may have 5000 values.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "DeadLetterJob")]
-pub(super) struct Request {
+pub(super) struct JobRequest {
     ids: Vec<String>,
     keys: Vec<String>,
     groups: Vec<String>,
@@ -52,7 +50,7 @@ pub(super) struct Request {
     pub body: Option<String>,
 }
 
-impl Request {
+impl JobRequest {
     pub fn filter(&self, verb: Verb, now: SystemTime) -> Result<Filter, String> {
         let lists = [&self.ids, &self.keys, &self.groups, &self.reasons, &self.routing_keys];
         if lists.iter().any(|list| list.len() > MAX_LISTED) {

@@ -3,9 +3,11 @@
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value as Json, json};
 
-use super::{content, fields, messages, parameters};
+use super::{content, fields, parameters};
 use crate::seconds::Seconds;
-use crate::server::operation::{JSON, Shape};
+use crate::server::operation::{JSON, SchemaFn};
+use crate::server::publish::property_headers;
+use crate::server::schemas::{self, text};
 
 const OF_A_MESSAGE: &str = "The body is the message's, or its JSON form under `format: json`. Each header of the \
     message comes as `Backstop-Header-<name>`, percent-encoded, up to 64 headers and 6 KiB. \
@@ -15,13 +17,12 @@ const OF_A_BATCH: &str = "The body has at most `batch.maxSize` messages and, unl
     `batch.maxBytes`. The answer's body may have 1 MiB.";
 
 pub(super) fn describe(generator: &mut SchemaGenerator) -> Json {
-    let mut headers = |objects: &[Shape]| -> Vec<_> {
+    let mut headers = |objects: &[SchemaFn]| -> Vec<_> {
         objects.iter().flat_map(|object| parameters("header", *object, generator)).collect()
     };
-    let of_message =
-        headers(&[of_any_call, of_one_message, messages::property_headers, messages::trace_headers]);
-    let of_batch = headers(&[of_any_call, of_a_batch, messages::trace_headers]);
-    let bodies = content(&[(JSON, json_message), ("*/*", messages::raw)], generator);
+    let of_message = headers(&[of_any_call, of_one_message, property_headers, schemas::trace_headers]);
+    let of_batch = headers(&[of_any_call, of_a_batch, schemas::trace_headers]);
+    let bodies = content(&[(JSON, json_message), ("*/*", schemas::raw)], generator);
     json!({
         "message": {"post": {
             "operationId": "handleMessage",
@@ -36,28 +37,24 @@ pub(super) fn describe(generator: &mut SchemaGenerator) -> Json {
             "summary": "One attempt at several messages of a queue with `batch`",
             "description": OF_A_BATCH,
             "parameters": of_batch,
-            "requestBody": {"required": true, "content": content(&[(JSON, messages::batch)], generator)},
+            "requestBody": {"required": true, "content": content(&[(JSON, schemas::batch)], generator)},
             "responses": answers("Ack all, unless the body has `results`.", &[(JSON, results)], generator),
         }},
     })
 }
 
-fn answers(success: &str, bodies: &[(&str, Shape)], generator: &mut SchemaGenerator) -> Json {
-    let (wishes, mut with_lease) = (fields(wishes, generator), fields(lease, generator));
-    with_lease.extend(wishes.clone());
+fn answers(success: &str, bodies: &[(&str, SchemaFn)], generator: &mut SchemaGenerator) -> Json {
+    let (headers, mut with_lease) = (fields(response_headers, generator), fields(lease, generator));
+    with_lease.extend(headers.clone());
     json!({
-        "2XX": {"description": success, "headers": wishes, "content": content(bodies, generator)},
+        "2XX": {"description": success, "headers": headers, "content": content(bodies, generator)},
         "202": {"description": "With `Backstop-Lease`, a lease. Without, as any 2xx.", "headers": with_lease},
         "default": {
             "description": "A dead letter if the status is in `deadLetter.onStatus`, by default 400 and 422. \
                 Else a retry. The body's first 512 bytes are kept with the message.",
-            "headers": wishes,
+            "headers": headers,
         },
     })
-}
-
-fn text(meaning: &str) -> Json {
-    json!({"type": "string", "description": meaning})
 }
 
 fn count(meaning: &str) -> Json {
@@ -73,7 +70,7 @@ fn object(always: &[(&str, Json)], sometimes: &[(&str, Json)]) -> Schema {
 }
 
 fn json_message(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({"anyOf": [messages::delivered(generator), {"description": "A raw body that is JSON."}]})
+    json_schema!({"anyOf": [schemas::delivered(generator), {"description": "A raw body that is JSON."}]})
 }
 
 fn of_any_call(_: &mut SchemaGenerator) -> Schema {
@@ -104,19 +101,22 @@ fn of_one_message(_: &mut SchemaGenerator) -> Schema {
     object(&always, &sometimes)
 }
 
-fn wishes(_: &mut SchemaGenerator) -> Schema {
+fn response_headers(_: &mut SchemaGenerator) -> Schema {
     let action =
         json!({"type": "string", "enum": ["retry", "dead-letter"], "description": "Overrides the status."});
-    let wishes = [
+    let headers = [
         ("Backstop-Action", action),
         ("Backstop-Reason", text("Up to 128 bytes that replace the reason.")),
         ("Retry-After", text("Whole seconds or an HTTP date, in place of this retry's delay.")),
     ];
-    object(&[], &wishes)
+    object(&[], &headers)
 }
 
 fn lease(_: &mut SchemaGenerator) -> Schema {
-    object(&[], &[("Backstop-Lease", text("Seconds for which to wait for a word under `/v1/leases`."))])
+    object(
+        &[],
+        &[("Backstop-Lease", text("Seconds for which to wait for the app's decision under `/v1/leases`."))],
+    )
 }
 
 fn results(generator: &mut SchemaGenerator) -> Schema {

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-
+use axum::body::{Body, HttpBody};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use http_body_util::Limited;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+use tower_http::timeout::DeadlineBody;
 
 use super::request;
 use crate::broker::{PublishError, Publisher, Refusal, generated_id};
 use crate::config::{self, Config};
 use crate::server::Problem;
-use crate::server::body::Reader;
+use crate::server::body::{DEADLINE, read_past, too_large};
 use crate::telemetry::{Metrics, PublishCounts, PublishingStatus};
 
 /// As many as a connection lends channels.
@@ -24,16 +26,15 @@ const MAX_IN_FLIGHT: usize = 64;
 const SMALL_BYTES: usize = 64 * 1024;
 const MIN_BUDGET_BYTES: usize = 32 * 1024 * 1024;
 
-const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Publishing {
     settings: config::Publish,
     /// `None` if no exchange is allowed.
     publisher: Option<Arc<Publisher>>,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     budget: Arc<Semaphore>,
-    /// Each publish holds a receiver.
-    stopping: watch::Sender<bool>,
+    running: TaskTracker,
     pub(super) counts: PublishCounts,
 }
 
@@ -45,9 +46,9 @@ impl Publishing {
         Self {
             counts: PublishCounts::new(metrics, publisher.is_some()),
             publisher,
-            places: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            slots: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             budget: Arc::new(Semaphore::new(settings.max_bytes.max(MIN_BUDGET_BYTES))),
-            stopping: watch::Sender::new(false),
+            running: TaskTracker::new(),
             settings,
         }
     }
@@ -59,11 +60,10 @@ impl Publishing {
         headers: &HeaderMap,
         body: Body,
     ) -> Result<String, Problem> {
-        let running = self.stopping.subscribe();
-        let stopping = *running.borrow();
+        let (running, stopping) = (self.running.token(), self.running.is_closed());
         let (body, share) = self.read(body).await?;
-        // Before parsing, since parsed headers take more room than their JSON.
-        let place = take(&self.places, 1).await?;
+        // Before parsing, since parsed headers take more memory than their JSON.
+        let slot = acquire(&self.slots, 1).await?;
         let message = request::message(uri, headers, body, generated_id)?;
         let allowed = self.settings.exchanges.contains(&message.exchange);
         let publisher = self.publisher.clone().filter(|_| allowed).ok_or_else(|| {
@@ -76,7 +76,7 @@ impl Publishing {
         let id = message.id();
         // A task of its own, so that a caller that hangs up leaves no channel half open.
         let task = tokio::spawn(async move {
-            let _held = (running, share, place);
+            let _held = (running, share, slot);
             publisher.publish(&message).await
         });
         match task.await.unwrap_or_else(|error| Err(PublishError::Unconfirmed(error.to_string()))) {
@@ -85,16 +85,21 @@ impl Publishing {
         }
     }
 
+    /// In two parts, each with its own deadline, since a large body first waits for its share of the budget.
     async fn read(&self, body: Body) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Problem> {
-        let mut reader = Reader::new(body, self.settings.max_bytes);
-        let mut share = None;
-        if !reader.read_past(SMALL_BYTES).await? {
-            match take(&self.budget, reader.most()).await {
-                Ok(taken) => share = Some(taken),
-                Err(crowded) => return Err(reader.refuse(crowded).await),
-            }
+        let max_bytes = self.settings.max_bytes;
+        let length =
+            body.size_hint().upper().map_or(max_bytes, |length| length.try_into().unwrap_or(usize::MAX));
+        if length > max_bytes {
+            return Err(too_large(max_bytes));
         }
-        Ok((reader.all().await?, share))
+        let (mut body, mut buffer, mut share) = (Limited::new(body, max_bytes), Vec::new(), None);
+        if !read_past(DeadlineBody::new(DEADLINE, &mut body), &mut buffer, SMALL_BYTES, max_bytes).await? {
+            share = Some(acquire(&self.budget, length).await.map_err(Problem::closing)?);
+            read_past(DeadlineBody::new(DEADLINE, body), &mut buffer, max_bytes, max_bytes).await?;
+        }
+        buffer.shrink_to_fit();
+        Ok((buffer.into(), share))
     }
 
     pub fn status(&self) -> Vec<PublishingStatus> {
@@ -103,8 +108,8 @@ impl Publishing {
 
     /// Refuses new publishes, and waits for those that have begun.
     pub async fn finish(&self) {
-        self.stopping.send_replace(true);
-        self.stopping.closed().await;
+        self.running.close();
+        self.running.wait().await;
     }
 
     pub async fn disconnect(&self) {
@@ -114,9 +119,9 @@ impl Publishing {
     }
 }
 
-async fn take(room: &Arc<Semaphore>, amount: usize) -> Result<OwnedSemaphorePermit, Problem> {
-    let taking = room.clone().acquire_many_owned(amount.try_into().unwrap_or(u32::MAX));
-    let taken = timeout(WAIT_FOR_ROOM, taking).await.ok().and_then(Result::ok);
+async fn acquire(semaphore: &Arc<Semaphore>, amount: usize) -> Result<OwnedSemaphorePermit, Problem> {
+    let taking = semaphore.clone().acquire_many_owned(amount.try_into().unwrap_or(u32::MAX));
+    let taken = timeout(ADMISSION_TIMEOUT, taking).await.ok().and_then(Result::ok);
     taken.ok_or_else(|| not_sent("too many publishes are waiting for the broker"))
 }
 

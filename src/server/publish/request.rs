@@ -7,13 +7,15 @@ use bytes::Bytes;
 use percent_encoding::percent_decode;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::message::{Outgoing, Properties, RawMessage, Route, TraceContext, Value, is_json, short};
 use crate::server::Problem;
+use crate::server::schemas::text;
 
 type Slot = fn(&mut Properties) -> &mut Option<Bytes>;
 
-pub const PROPERTY_HEADERS: [(&str, Slot); 8] = [
+const PROPERTY_HEADERS: [(&str, Slot); 8] = [
     ("Backstop-Content-Encoding", |properties| &mut properties.content_encoding),
     ("Backstop-Correlation-Id", |properties| &mut properties.correlation_id),
     ("Backstop-Reply-To", |properties| &mut properties.reply_to),
@@ -25,7 +27,7 @@ pub const PROPERTY_HEADERS: [(&str, Slot); 8] = [
 ];
 
 /// They tell of one delivery, so an app may pass them on unread.
-const OF_A_DELIVERY: [&str; 9] = [
+const DELIVERY_HEADERS: [&str; 9] = [
     "queue",
     "exchange",
     "routing-key",
@@ -92,7 +94,7 @@ fn in_either_form(
         }
         _ => {
             let sets_property = |name: &&HeaderName| {
-                name.as_str().strip_prefix("backstop-").is_some_and(|name| !OF_A_DELIVERY.contains(&name))
+                name.as_str().strip_prefix("backstop-").is_some_and(|name| !DELIVERY_HEADERS.contains(&name))
             };
             // In a `format: json` request that is passed on whole, they only repeat the form.
             if let Some(name) =
@@ -142,7 +144,7 @@ fn set(properties: &mut Properties, name: &str, value: Bytes) -> Result<(), Stri
         ("message-id", _) => properties.message_id = Some(short(&field, value)?),
         ("priority", _) => properties.priority = Some(number(&field, &value, u8::MAX)?),
         ("timestamp", _) => properties.timestamp = Some(number(&field, &value, u64::MAX)?),
-        _ if OF_A_DELIVERY.contains(&name) => {}
+        _ if DELIVERY_HEADERS.contains(&name) => {}
         _ => {
             let unknown = || format!("{field}: no such property; write a header as Backstop-Header-<name>");
             let header = name.strip_prefix("header-").ok_or_else(unknown)?;
@@ -155,7 +157,19 @@ fn set(properties: &mut Properties, name: &str, value: Bytes) -> Result<(), Stri
 pub(super) fn id_header(_: &mut SchemaGenerator) -> Schema {
     let meaning = "The `message_id` of a raw body. Its other properties are set by the headers below, and \
                    its own headers by `Backstop-Header-<name>`.";
-    json_schema!({"properties": {"Backstop-Message-Id": {"type": "string", "description": meaning}}})
+    json_schema!({"properties": {"Backstop-Message-Id": text(meaning)}})
+}
+
+/// The same for a publish and for a delivery.
+pub fn property_headers(_: &mut SchemaGenerator) -> Schema {
+    let number = |most: u64| json!({"type": "integer", "minimum": 0, "maximum": most});
+    let texts = PROPERTY_HEADERS.map(|(name, _)| (name, text("The AMQP property, percent-encoded.")));
+    let others = [
+        ("Backstop-Priority", number(u8::MAX.into())),
+        ("Backstop-Timestamp", number(u64::MAX)),
+        ("Content-Encoding", text("The message's.")),
+    ];
+    json_schema!({"properties": texts.into_iter().chain(others).collect::<serde_json::Value>()})
 }
 
 fn decoded(text: &[u8]) -> Bytes {

@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod safety;
 mod scale;
+mod shutdown;
 
 use std::process::Command;
 

@@ -1,5 +1,9 @@
 //! What the sidecar tells its operators, and whom it refuses.
 
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
 use crate::support::*;
 
 /// One message each is accepted, waiting for a retry, and dead.
@@ -183,4 +187,50 @@ fn a_control_token_is_required_once_it_is_set() {
     assert!(
         setup.command(&["status", "--control", &sidecar.control_address]).output().unwrap().status.success()
     );
+}
+
+/// All that the sidecar sends until it closes the connection, while it gets `start` and then a trickle.
+fn answer_to_a_slow_client(sidecar: &Sidecar, start: &str) -> String {
+    let mut socket = TcpStream::connect(&sidecar.control_address).unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(700))).unwrap();
+    socket.write_all(start.as_bytes()).unwrap();
+    let mut answer = Vec::new();
+    until("the sidecar closes the connection", || {
+        socket.write_all(b"x").ok();
+        !socket.read_to_end(&mut answer).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    });
+    String::from_utf8(answer).unwrap()
+}
+
+#[test]
+fn a_slow_body_is_a_408_and_slow_headers_close_the_connection() {
+    let vhost = Vhost::with("classic");
+    let sidecar = &Setup::new(&vhost, &App::answering(200), json!({})).ready();
+    let head = |path| format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n");
+    let starts =
+        [head("/v1/queues/orders/pause"), head("/v1/publish"), "GET / HTTP/1.1\r\nSlow: ".to_owned()];
+    let [pause, publish, headers] = std::thread::scope(|scope| {
+        let clients = starts.map(|start| scope.spawn(move || answer_to_a_slow_client(sidecar, &start)));
+        clients.map(|client| client.join().unwrap())
+    });
+    for answer in [pause, publish] {
+        assert!(
+            answer.starts_with("HTTP/1.1 408") && answer.contains("application/problem+json"),
+            "{answer}"
+        );
+    }
+    assert_eq!(headers, "");
+    assert_eq!(sidecar.status()["state"], "consuming");
+}
+
+#[test]
+fn a_413_names_the_limit_however_the_body_is_sent() {
+    let vhost = Vhost::with("classic");
+    let sidecar = Setup::new(&vhost, &App::answering(200), json!({})).ready();
+    let (url, body) = (format!("http://{}/v1/drain", sidecar.control_address), vec![b' '; 8_000_000]);
+    let chunked = exchange("POST", &url, &[], ureq::SendBody::from_reader(&mut body.as_slice()));
+    for answer in [exchange("POST", &url, &[], &body).unwrap(), chunked.unwrap()] {
+        assert!(answer.status() == 413 && answer.body().contains("limit of 65536 bytes"), "{answer:?}");
+    }
+    assert_eq!(sidecar.status()["state"], "consuming");
 }

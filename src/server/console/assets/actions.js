@@ -9,7 +9,7 @@ import { CAUTIONS, counted, number } from "./format.js";
  * @typedef {{request: api.JobRequest, count: number, origins: api.Origin[], body?: string}} Choice
  */
 
-const WORDS = {
+const VERB_FORMS = {
   replay: ["Replay", "Replayed"],
   purge: ["Purge", "Purged"],
   export: ["Export", "Exported"],
@@ -31,7 +31,7 @@ function download(lines, name) {
  * @returns {Promise<boolean>}
  */
 export function act(about, queue, verb, choice) {
-  const [imperative = "", past = ""] = WORDS[verb];
+  const [imperative = "", past = ""] = VERB_FORMS[verb];
   const heading = el("h2", { id: "dialog-title" });
   const content = el("div");
   const dialog = el("dialog", { "aria-labelledby": "dialog-title" }, heading, content);
@@ -89,16 +89,16 @@ export function act(about, queue, verb, choice) {
   async function run(more) {
     started = true;
     const bar = el("progress", { "aria-label": "Progress" });
-    const words = el("p", { class: "quiet" }, "Starting…");
+    const progress = el("p", { class: "quiet" }, "Starting…");
     const stop = button("Stop", () => stopping.abort());
     fill(heading, `${imperative} ${counted(choice.count)}`);
-    fill(content, bar, words, el("div", { class: "buttons" }, stop));
+    fill(content, bar, progress, el("div", { class: "buttons" }, stop));
     stop.focus();
 
     /** @type {string[]} */
     const lines = [];
     let [done, backup] = [0, ""];
-    let [ended, cutShort] = [false, false];
+    let ended = false;
     let outcome;
     try {
       await api.job(queue.name, verb, { ...choice.request, ...more }, stopping.signal, (event) => {
@@ -106,19 +106,20 @@ export function act(about, queue, verb, choice) {
         backup = event.backup ?? backup;
         if (!event.tally) return;
         done = event.tally.done;
-        cutShort = event.tally.partial === "stopped";
         Object.assign(bar, { max: choice.count, value: done });
         fill(
-          words,
+          progress,
           `${past} ${number(done)}. Read ${number(event.tally.read)} of ${number(event.tally.total)}.`,
         );
       });
       ended = true;
-      const why = cutShort ? "Backstop stopped the job." : "The rest were not found.";
       outcome =
         done >= choice.count
           ? notice("good", `${past} ${counted(done)}.`)
-          : notice("warning", `${past} ${number(done)} of ${counted(choice.count)}. ${why}`);
+          : notice(
+              "warning",
+              `${past} ${number(done)} of ${counted(choice.count)}. The rest were not found.`,
+            );
       if (verb === "export" && lines.length > 0) download(lines, `${queue.name}.jsonl`);
     } catch (error) {
       const stopped = stopping.signal.aborted;

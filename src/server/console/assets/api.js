@@ -6,9 +6,9 @@
  *   modeInWords: string | null}} Queue
  * @typedef {{sidecar: boolean, rate: number, queues: Queue[], publishingInWords: string | null}} About
  * @typedef {{source: number, waiting: number, due: number, dead: number, sourceConsumers: number}} Depths
- * @typedef {{id: string, reason: string | null, behind: number}} Holdup
+ * @typedef {{id: string, reason: string | null, behind: number}} BlockedKey
  * @typedef {{name: string, state: string, problem: string | null, inFlight: number, depths: Depths | null,
- *   heldUpBy: Holdup[], acked: number, retried: number, deadLettered: number, leased: number,
+ *   heldUpBy: BlockedKey[], acked: number, retried: number, deadLettered: number, leased: number,
  *   dropped: number}} QueueStatus
  * @typedef {{version: string, broker: {node: string | null, problem: string | null}, queues: QueueStatus[]}} Status
  * @typedef {"backstop" | "broker" | "unmarked"} Origin
@@ -17,17 +17,17 @@
  * @typedef {Cause & {id: string, count: number, oldest: string | null, newest: string | null}} Group
  * @typedef {Cause & {key: string, id: string, exchange: string, retryCount: number, replayCount: number,
  *   firstFailedAt: string | null, lastFailedAt: string | null, properties: [string, string][],
- *   headers: [string, string][], body: string, binary: boolean, size: number, whole: boolean}} Letter
+ *   headers: [string, string][], body: string, binary: boolean, size: number, whole: boolean}} DeadLetter
  * @typedef {{total: number, read: number, done: number, spared: number, foreign: number,
  *   partial: string | null}} Tally
- * @typedef {{tally?: Tally, stats?: {groups: Group[], ungrouped: number} | null, letter?: Letter,
+ * @typedef {{tally?: Tally, stats?: {groups: Group[], ungrouped: number} | null, letter?: DeadLetter,
  *   group?: string, line?: string, backup?: string, end?: boolean, error?: string | null}} JobEvent
  * @typedef {{keys?: string[], groups?: string[], contains?: string, since?: string, limit?: number,
  *   include?: Origin[], rate?: number, body?: string}} JobRequest
  */
 
 const TOKEN = "token";
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 export class Unauthorized extends Error {}
 
@@ -52,7 +52,7 @@ export function explain(error) {
 async function call(path, options = {}) {
   const headers = new Headers({ "Content-Type": "application/json" });
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
-  const answer = await fetch(`v1/${path}`, { signal: AbortSignal.timeout(PATIENCE_MS), ...options, headers });
+  const answer = await fetch(`v1/${path}`, { signal: AbortSignal.timeout(TIMEOUT_MS), ...options, headers });
   if (answer.ok) return answer;
   const problem = await answer.json().catch(() => ({ detail: `the answer was ${answer.status}` }));
   throw answer.status === 401
@@ -76,7 +76,7 @@ export async function setPaused(queue, paused) {
 }
 
 /**
- * Runs a job on dead letters. It throws unless the job ends well; aborting stops the job.
+ * Runs a job on dead letters. It throws unless the job succeeds; aborting stops the job.
  * @param {string} queue
  * @param {"search" | "show" | "export" | "replay" | "purge"} verb
  * @param {JobRequest} request

@@ -28,7 +28,7 @@ export function moment(time) {
 }
 
 /** @type {Map<string | null, string>} */
-const FATES = new Map([
+const DEAD_REASONS = new Map([
   ["retries-exhausted", "Out of retries"],
   ["rejected", "Rejected by the app"],
   ["too-old", "Older than maxAge"],
@@ -38,10 +38,10 @@ const FATES = new Map([
 ]);
 
 /** Why it is a dead letter. @param {Cause} cause */
-export function fate({ origin, deadReason }) {
+export function whyDead({ origin, deadReason }) {
   if (origin === "broker") return `By the broker: ${deadReason}`;
   if (origin === "unmarked") return "Unmarked";
-  return FATES.get(deadReason) ?? (deadReason || "Dead-lettered");
+  return DEAD_REASONS.get(deadReason) ?? (deadReason || "Dead-lettered");
 }
 
 export const CAUTIONS = {

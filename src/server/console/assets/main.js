@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { blank, button, el, fill, notice } from "./dom.js";
-import { showLetters } from "./letters.js";
+import { showDeadLetters } from "./dead-letters.js";
 import { showOverview } from "./overview.js";
 
 const main = document.querySelector("main") ?? document.body;
@@ -20,7 +20,7 @@ function route(about, chosenHere) {
   const queue = about.queues.find((each) => each.name === name && each.deadLetterQueue !== null);
   document.title = queue ? `${queue.name} · Backstop` : "Backstop";
   if (queue) {
-    showLetters(main, about, queue, chosenHere, leaving.signal);
+    showDeadLetters(main, about, queue, chosenHere, leaving.signal);
   } else {
     void showOverview(main, about, leaving.signal, (address) => {
       history.pushState(null, "", address);

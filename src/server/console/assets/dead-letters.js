@@ -1,10 +1,10 @@
-// One queue's dead letters: the search, the groups, and a group's letters.
+// One queue's dead letters: the search, the groups, and a group's messages.
 
 import { act } from "./actions.js";
 import * as api from "./api.js";
 import { blank, button, el, fill, focusOn, notice, refill } from "./dom.js";
-import { ago, counted, fate, number, pretty } from "./format.js";
-import { letterView } from "./letter.js";
+import { ago, counted, whyDead, number, pretty } from "./format.js";
+import { messageView } from "./message.js";
 
 const PERIODS = [
   ["", "Any time"],
@@ -17,7 +17,7 @@ const PERIODS = [
 /** What one search has found so far. */
 class Findings {
   /** @type {api.Group[]} */ groups = [];
-  /** @type {Map<string, api.Letter[]>} */ samples = new Map();
+  /** @type {Map<string, api.DeadLetter[]>} */ samples = new Map();
   /** @type {api.Tally | undefined} */ tally;
   ungrouped = 0;
   reading = true;
@@ -29,22 +29,23 @@ class Findings {
   }
 
   /** @param {api.JobEvent} event */
-  add({ letter, group, tally, stats }) {
-    if (letter && group) this.samples.set(group, [...(this.samples.get(group) ?? []), letter]);
+  add({ letter: message, group, tally, stats }) {
+    if (message && group) this.samples.set(group, [...(this.samples.get(group) ?? []), message]);
     this.tally = tally ?? this.tally;
     this.groups = stats?.groups ?? this.groups;
     this.ungrouped = stats?.ungrouped ?? this.ungrouped;
   }
 }
 
-class LettersPage {
+class DeadLettersPage {
   found = new Findings({});
   searching = new AbortController();
   /** The group that the person chose. Until a search meets it, the largest is shown. */
   groupId = "";
-  /** @type {api.Letter | undefined} */ opened;
-  /** @type {Set<api.Letter>} */ selected = new Set();
-  /** Those for which all that can be shown is here. @type {WeakSet<api.Letter>} */ loaded = new WeakSet();
+  /** @type {api.DeadLetter | undefined} */ opened;
+  /** @type {Set<api.DeadLetter>} */ selected = new Set();
+  /** Those for which all that can be shown is here. @type {WeakSet<api.DeadLetter>} */ loaded =
+    new WeakSet();
 
   text = el("input", {
     type: "search",
@@ -95,24 +96,24 @@ class LettersPage {
     if ((await act(this.about, this.queue, verb, choice)) && verb !== "export") await this.search();
   }
 
-  /** @param {api.Letter[]} letters */
-  static choiceOf(letters) {
-    const origins = [...new Set(letters.map(({ origin }) => origin))];
+  /** @param {api.DeadLetter[]} messages */
+  static choiceOf(messages) {
+    const origins = [...new Set(messages.map(({ origin }) => origin))];
     return {
-      request: { keys: letters.map(({ key }) => key), limit: letters.length },
-      count: letters.length,
+      request: { keys: messages.map(({ key }) => key), limit: messages.length },
+      count: messages.length,
       origins,
     };
   }
 
-  /** @param {api.Letter} letter */
-  async loadMore(letter) {
+  /** @param {api.DeadLetter} message */
+  async loadMore(message) {
     this.searching.abort();
     const { signal } = (this.searching = new AbortController());
     fill(this.pane, blank("Looking for it…", el("progress")));
     try {
-      await api.job(this.queue.name, "show", { keys: [letter.key], limit: 1 }, signal, (event) => {
-        if (event.letter) this.loaded.add(Object.assign(letter, event.letter));
+      await api.job(this.queue.name, "show", { keys: [message.key], limit: 1 }, signal, (event) => {
+        if (event.letter) this.loaded.add(Object.assign(message, event.letter));
       });
     } catch (error) {
       if (!signal.aborted) this.found.error = api.explain(error);
@@ -120,15 +121,15 @@ class LettersPage {
     this.draw();
   }
 
-  /** @param {api.Letter | undefined} letter */
-  open(letter) {
+  /** @param {api.DeadLetter | undefined} message */
+  open(message) {
     const left = this.opened;
-    this.opened = letter;
+    this.opened = message;
     this.draw();
-    focusOn(this.pane, letter ? "back" : `open ${left?.key}`);
+    focusOn(this.pane, message ? "back" : `open ${left?.key}`);
   }
 
-  /** A letter that is being read is left alone, unless `all` is set. */
+  /** A message that is being read is left alone, unless `all` is set. */
   draw(all = true) {
     const { groups, reading, error, filter, tally } = this.found;
     this.drawSummary();
@@ -157,13 +158,13 @@ class LettersPage {
     if (!this.columns.isConnected) fill(this.content, this.columns);
     refill(this.groupList, ...groups.map((each) => this.groupButton(each, each === group)));
     if (!this.opened) refill(this.pane, ...this.groupView(group));
-    else if (all) refill(this.pane, ...this.letterView(this.opened));
+    else if (all) refill(this.pane, ...this.messageView(this.opened));
   }
 
   drawSummary() {
     const { tally, reading, error, groups, ungrouped, filter } = this.found;
     const { done = 0, read = 0, total = 0, foreign = 0 } = tally ?? {};
-    const words = reading
+    const progress = reading
       ? `Read ${number(read)} of ${number(total)}…`
       : `${counted(done)} in ${counted(groups.length, "group")}.` +
         (ungrouped ? ` ${number(ungrouped)} are in further groups; search to see them.` : "") +
@@ -179,7 +180,7 @@ class LettersPage {
         el(
           "div",
           { class: "bar" },
-          el("span", { class: "quiet" }, words),
+          el("span", { class: "quiet" }, progress),
           reading && el("progress", { max: total, value: read, "aria-label": "Read" }),
           el("span", { class: "gap" }),
           reading && button("Stop", () => this.searching.abort(), { "data-focus": "stop" }),
@@ -207,7 +208,7 @@ class LettersPage {
         "data-focus": group.id,
         "data-row": true,
       },
-      el("strong", {}, group.reason ?? fate(group)),
+      el("strong", {}, group.reason ?? whyDead(group)),
       el("span", { class: `badge ${group.origin === "backstop" ? "error" : ""}` }, number(group.count)),
       group.detail && el("span", { class: "line" }, group.detail),
       el(
@@ -220,51 +221,55 @@ class LettersPage {
 
   /** @param {api.Group} group */
   groupView(group) {
-    const letters = this.found.samples.get(group.id) ?? [];
+    const messages = this.found.samples.get(group.id) ?? [];
     const { selected } = this;
     const whole = {
       request: { ...this.found.filter, groups: [group.id] },
       count: group.count,
       origins: [group.origin],
     };
-    const choice = selected.size > 0 ? LettersPage.choiceOf([...selected]) : whole;
+    const choice = selected.size > 0 ? DeadLettersPage.choiceOf([...selected]) : whole;
     const which = selected.size > 0 ? `${number(selected.size)} selected` : "group";
-    /** @param {api.Letter[]} some @param {string} label @param {string} name */
+    /** @param {api.DeadLetter[]} some @param {string} label @param {string} name */
     const checkbox = (some, label, name) => {
-      const checked = some.every((letter) => selected.has(letter));
+      const checked = some.every((message) => selected.has(message));
       const change = () => {
         this.groupId = group.id;
-        for (const letter of some) selected[checked ? "delete" : "add"](letter);
+        for (const message of some) selected[checked ? "delete" : "add"](message);
         this.draw();
       };
       return el("input", { type: "checkbox", checked, change, "aria-label": label, "data-focus": name });
     };
-    /** @param {api.Letter} letter */
-    const open = (letter) => {
+    /** @param {api.DeadLetter} message */
+    const open = (message) => {
       this.groupId = group.id;
-      this.open(letter);
+      this.open(message);
     };
-    /** @param {api.Letter} letter */
-    const row = (letter) =>
+    /** @param {api.DeadLetter} message */
+    const row = (message) =>
       el(
         "tr",
         {},
-        el("td", {}, checkbox([letter], `Select ${letter.id}`, `select ${letter.key}`)),
+        el("td", {}, checkbox([message], `Select ${message.id}`, `select ${message.key}`)),
         el(
           "td",
           {},
-          button(letter.id, () => open(letter), {
+          button(message.id, () => open(message), {
             class: "link",
-            "data-focus": `open ${letter.key}`,
+            "data-focus": `open ${message.key}`,
             "data-row": true,
           }),
         ),
-        el("td", { title: letter.lastFailedAt ?? "" }, letter.lastFailedAt ? ago(letter.lastFailedAt) : "–"),
-        el("td", {}, letter.detail || "–"),
+        el(
+          "td",
+          { title: message.lastFailedAt ?? "" },
+          message.lastFailedAt ? ago(message.lastFailedAt) : "–",
+        ),
+        el("td", {}, message.detail || "–"),
         el(
           "td",
           { class: "coded quiet" },
-          letter.binary ? `(${counted(letter.size, "byte")}, not text)` : letter.body.slice(0, 120),
+          message.binary ? `(${counted(message.size, "byte")}, not text)` : message.body.slice(0, 120),
         ),
       );
     const titles = ["Id", "Failed", "Detail", "Body"].map((title) => el("th", { scope: "col" }, title));
@@ -272,7 +277,7 @@ class LettersPage {
       el(
         "div",
         { class: "bar" },
-        el("h2", {}, fate(group)),
+        el("h2", {}, whyDead(group)),
         group.oldest && el("span", { class: "quiet" }, `The oldest failed ${ago(group.oldest)}`),
         el("span", { class: "gap" }),
         button(`Replay ${which}`, () => this.act("replay", choice), {
@@ -288,28 +293,28 @@ class LettersPage {
         el(
           "thead",
           {},
-          el("tr", {}, el("th", {}, checkbox(letters, "Select all shown", "select")), ...titles),
+          el("tr", {}, el("th", {}, checkbox(messages, "Select all shown", "select")), ...titles),
         ),
-        el("tbody", {}, ...letters.map(row)),
+        el("tbody", {}, ...messages.map(row)),
       ),
-      letters.length < group.count &&
+      messages.length < group.count &&
         el(
           "p",
           { class: "more quiet" },
-          `These are ${number(letters.length)} of ${number(group.count)}. Search to find others.`,
+          `These are ${number(messages.length)} of ${number(group.count)}. Search to find others.`,
         ),
     ];
   }
 
-  /** @param {api.Letter} letter */
-  letterView(letter) {
-    const choice = LettersPage.choiceOf([letter]);
-    return letterView(letter, {
+  /** @param {api.DeadLetter} message */
+  messageView(message) {
+    const choice = DeadLettersPage.choiceOf([message]);
+    return messageView(message, {
       back: () => this.open(undefined),
       replay: () => this.act("replay", choice),
-      edit: () => this.act("replay", { ...choice, body: pretty(letter.body) }),
+      edit: () => this.act("replay", { ...choice, body: pretty(message.body) }),
       purge: () => this.act("purge", choice),
-      load: this.loaded.has(letter) ? undefined : () => this.loadMore(letter),
+      load: this.loaded.has(message) ? undefined : () => this.loadMore(message),
     });
   }
 
@@ -339,8 +344,8 @@ class LettersPage {
  * @param {boolean} readNow
  * @param {AbortSignal} leaving
  */
-export function showLetters(main, about, queue, readNow, leaving) {
-  const page = new LettersPage(about, queue);
+export function showDeadLetters(main, about, queue, readNow, leaving) {
+  const page = new DeadLettersPage(about, queue);
   /** @param {Event} event */
   const submit = (event) => {
     event.preventDefault();

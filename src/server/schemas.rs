@@ -1,10 +1,9 @@
-//! What each use of the JSON form requires of it, and the headers that carry a raw message.
+//! The schemas of a message: what each use of the JSON form requires of it, and the raw form.
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value as Json, json};
 
 use crate::message::Form;
-use crate::server::publish::request::PROPERTY_HEADERS;
 
 /// The form, in which these fields are present and not null.
 fn requiring(generator: &mut SchemaGenerator, fields: &[&str]) -> Schema {
@@ -46,20 +45,11 @@ pub fn raw(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "format": "binary", "description": "The message's body, byte for byte."})
 }
 
-/// The same for a publish and for a delivery.
-pub fn property_headers(_: &mut SchemaGenerator) -> Schema {
-    let text = |meaning: &str| json!({"type": "string", "description": meaning});
-    let number = |most: u64| json!({"type": "integer", "minimum": 0, "maximum": most});
-    let texts = PROPERTY_HEADERS.map(|(name, _)| (name, text("The AMQP property, percent-encoded.")));
-    let others = [
-        ("Backstop-Priority", number(u8::MAX.into())),
-        ("Backstop-Timestamp", number(u64::MAX)),
-        ("Content-Encoding", text("The message's.")),
-    ];
-    json_schema!({"properties": texts.into_iter().chain(others).collect::<Json>()})
+pub fn text(description: &str) -> Json {
+    json!({"type": "string", "description": description})
 }
 
 pub fn trace_headers(_: &mut SchemaGenerator) -> Schema {
-    let part = json!({"type": "string", "description": "W3C trace context. A malformed one is left out."});
+    let part = text("W3C trace context. A malformed one is left out.");
     json_schema!({"properties": {"traceparent": part, "tracestate": part}})
 }

@@ -1,8 +1,8 @@
 // One dead letter in full.
 
-/** @import {Letter} from "./api.js" */
+/** @import {DeadLetter} from "./api.js" */
 import { button, el, notice } from "./dom.js";
-import { CAUTIONS, counted, fate, moment, number, pretty } from "./format.js";
+import { CAUTIONS, counted, whyDead, moment, number, pretty } from "./format.js";
 
 /** @param {[string, string | null][]} pairs Those with no value are left out. */
 function facts(pairs) {
@@ -18,17 +18,17 @@ function table(title, pairs) {
 }
 
 /**
- * @param {Letter} letter
+ * @param {DeadLetter} message
  * @param {{back: () => void, replay: () => void, edit: () => void, purge: () => void, load?: () => void}} on
  */
-export function letterView(letter, on) {
-  const editable = letter.whole && !letter.binary;
+export function messageView(message, on) {
+  const editable = message.whole && !message.binary;
   return [
     el(
       "div",
       { class: "bar" },
       button("← Back", on.back, { "data-focus": "back" }),
-      el("h2", { class: "gap" }, letter.id),
+      el("h2", { class: "gap" }, message.id),
       button("Replay", on.replay, { class: "primary" }),
       button("Edit and replay", on.edit, {
         disabled: !editable,
@@ -38,31 +38,31 @@ export function letterView(letter, on) {
     ),
     el(
       "div",
-      { class: "letter" },
-      letter.origin !== "backstop" && notice("warning", CAUTIONS[letter.origin]),
+      { class: "message" },
+      message.origin !== "backstop" && notice("warning", CAUTIONS[message.origin]),
       facts([
-        ["Why", fate(letter)],
-        ["Last reason", letter.reason],
-        ["Detail", letter.detail || null],
-        ["First failed", moment(letter.firstFailedAt)],
-        ["Last failed", moment(letter.lastFailedAt)],
+        ["Why", whyDead(message)],
+        ["Last reason", message.reason],
+        ["Detail", message.detail || null],
+        ["First failed", moment(message.firstFailedAt)],
+        ["Last failed", moment(message.lastFailedAt)],
         [
           "Tried",
-          `${number(letter.retryCount)} ${letter.retryCount === 1 ? "retry" : "retries"}, ${counted(letter.replayCount, "replay")}`,
+          `${number(message.retryCount)} ${message.retryCount === 1 ? "retry" : "retries"}, ${counted(message.replayCount, "replay")}`,
         ],
-        ["Exchange", letter.exchange || "(the default)"],
-        ["Routing key", letter.routingKey],
+        ["Exchange", message.exchange || "(the default)"],
+        ["Routing key", message.routingKey],
       ]),
-      el("h3", {}, `Body · ${counted(letter.size, "byte")}${letter.binary ? ", in base64" : ""}`),
-      !letter.whole &&
+      el("h3", {}, `Body · ${counted(message.size, "byte")}${message.binary ? ", in base64" : ""}`),
+      !message.whole &&
         notice(
           "warning",
           "It is large, so only part is shown. ",
           on.load ? button("Load more", on.load) : "Export it for the rest.",
         ),
-      el("pre", { tabindex: 0, "aria-label": "Body" }, letter.binary ? letter.body : pretty(letter.body)),
-      table("Headers", letter.headers),
-      table("Properties", letter.properties),
+      el("pre", { tabindex: 0, "aria-label": "Body" }, message.binary ? message.body : pretty(message.body)),
+      table("Headers", message.headers),
+      table("Properties", message.properties),
     ),
   ];
 }

@@ -16,74 +16,73 @@ use tokio::time::Instant;
 use super::jobs::{Jobs, unknown_queue};
 use crate::broker::{self, Broker, Copier, Counts, Topology};
 use crate::config::{Config, Queue, Target};
-use crate::server::{Problem, bind, serve_control};
+use crate::server::{ControlServer, Problem, bind};
 use crate::telemetry::{self, Depths, QueueStatus, Status};
 
 /// The broker logs an error for each look at a queue that is not there.
-const SEARCH_FOR_QUEUES: Duration = Duration::from_secs(60);
+const RECHECK_MISSING: Duration = Duration::from_secs(60);
 
-struct Onlooker {
+struct Standalone {
     broker: Broker,
-    queues: Vec<Watched>,
+    queues: Vec<QueueView>,
 }
 
-struct Watched {
+struct QueueView {
     queue: Arc<Queue>,
     topology: Arc<Topology>,
     /// Queues that were not there, and when to look for them again.
     missing: Mutex<(Vec<Target>, Instant)>,
 }
 
-/// Listens on the control address. Returns it, and the jobs, to be stopped before the exit.
-pub async fn serve_alone(config: &Config) -> io::Result<(SocketAddr, Arc<Jobs>)> {
+/// Listens on the control address. Returns the address that it got.
+pub async fn serve_console(config: &Config) -> io::Result<(SocketAddr, ControlServer)> {
     let listener = bind("listen.control", config.listen.control).await?;
     let (address, broker) = (listener.local_addr()?, Broker::connect(&config.broker));
-    let watched = |queue: &Queue| {
+    let view = |queue: &Queue| {
         let queue = Arc::new(queue.clone());
         let topology = Arc::new(Topology::new(broker.consuming.clone(), queue.clone()));
-        Watched { queue, topology, missing: Mutex::new((Vec::new(), Instant::now())) }
+        QueueView { queue, topology, missing: Mutex::new((Vec::new(), Instant::now())) }
     };
-    let queues = config.queues.iter().map(watched).collect();
-    let stand_in = Router::new()
+    let queues = config.queues.iter().map(view).collect();
+    let routes = Router::new()
         .route("/v1/status", get(status))
-        .route("/v1/queues/{queue}/pause", post(|onlooker, queue| set_paused(onlooker, queue, true)))
-        .route("/v1/queues/{queue}/resume", post(|onlooker, queue| set_paused(onlooker, queue, false)))
-        .with_state(Arc::new(Onlooker { broker, queues }));
+        .route("/v1/queues/{queue}/pause", post(|console, queue| set_paused(console, queue, true)))
+        .route("/v1/queues/{queue}/resume", post(|console, queue| set_paused(console, queue, false)))
+        .with_state(Arc::new(Standalone { broker, queues }));
     let jobs = Arc::new(Jobs::new(config));
-    serve_control(listener, super::router(config, jobs.clone(), Some(stand_in)));
-    Ok((address, jobs))
+    let router = super::router(config, jobs.clone(), Some(routes));
+    Ok((address, ControlServer::start(listener, router, jobs)))
 }
 
-async fn status(State(onlooker): State<Arc<Onlooker>>) -> Json<Status> {
+async fn status(State(console): State<Arc<Standalone>>) -> Json<Status> {
     // The status shows a failure.
-    onlooker.broker.connected().await.ok();
-    let queues = join_all(onlooker.queues.iter().map(Watched::status)).await;
+    console.broker.connected().await.ok();
+    let queues = join_all(console.queues.iter().map(QueueView::status)).await;
     let ready = queues.iter().all(|queue| queue.state.is_ready());
     Json(Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         ready,
-        broker: onlooker.broker.status(),
+        broker: console.broker.status(),
         queues,
         publishing: Vec::new(),
     })
 }
 
 async fn set_paused(
-    State(onlooker): State<Arc<Onlooker>>,
+    State(console): State<Arc<Standalone>>,
     Path(name): Path<String>,
     paused: bool,
 ) -> Result<StatusCode, Problem> {
-    let found = onlooker.queues.iter().find(|watched| watched.queue.name() == name);
-    let watched = found.ok_or_else(|| unknown_queue(&name))?;
+    let found = console.queues.iter().find(|view| view.queue.name() == name);
+    let view = found.ok_or_else(|| unknown_queue(&name))?;
     let marked =
-        Copier::new(onlooker.broker.publishing.clone(), watched.topology.clone()).set_paused(paused).await;
-    watched.missing.lock().await.0.retain(|target| *target != Target::PauseMark);
-    marked
-        .map(|()| StatusCode::NO_CONTENT)
-        .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))
+        Copier::new(console.broker.publishing.clone(), view.topology.clone()).set_paused(paused).await;
+    view.missing.lock().await.0.retain(|target| *target != Target::PauseMark);
+    marked.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
-impl Watched {
+impl QueueView {
     async fn status(&self) -> QueueStatus {
         let status = QueueStatus { name: self.queue.name().to_owned(), ..QueueStatus::default() };
         match self.measure().await {
@@ -98,9 +97,9 @@ impl Watched {
             Some(_) => (Counts::default(), vec![Target::PauseMark]),
             None => (self.topology.count_source().await?, vec![Target::Dead, Target::Due, Target::PauseMark]),
         };
-        let (missing, search_at) = &mut *self.missing.lock().await;
-        if *search_at <= Instant::now() {
-            (*missing, *search_at) = (Vec::new(), Instant::now() + SEARCH_FOR_QUEUES);
+        let (missing, recheck_at) = &mut *self.missing.lock().await;
+        if *recheck_at <= Instant::now() {
+            (*missing, *recheck_at) = (Vec::new(), Instant::now() + RECHECK_MISSING);
         }
         let mut depths =
             Depths { source: source.messages, source_consumers: source.consumers, ..Depths::default() };
