@@ -24,6 +24,7 @@ mod net;
 mod ops;
 mod pace;
 mod policy;
+mod queue;
 mod relay;
 mod seconds;
 mod server;

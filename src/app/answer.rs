@@ -1,4 +1,4 @@
-//! What the app's answer says: its status, its wishes, and whether its body means success.
+//! What the app's answer says: its status, its headers, and whether its body means success.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,27 +7,11 @@ use hyper::{HeaderMap, Response, StatusCode};
 use serde_json::Value as Json;
 
 use super::client::MAX_JUDGED_BYTES;
-use super::results;
+use super::results::{self, reason};
 use crate::config::SuccessWhen;
 use crate::message::{MAX_DETAIL_BYTES, clipped};
-use crate::policy::{Action, Decision, Outcome, Reply};
+use crate::policy::{ActionHeader, Answer, Outcome, Reply};
 use crate::seconds::Seconds;
-
-pub(super) const MAX_REASON_BYTES: usize = 128;
-
-#[derive(Debug)]
-pub struct Answer {
-    pub outcome: Outcome,
-    pub headers: HeaderMap,
-    /// The start of the answer's body, or the transport error.
-    pub detail: String,
-    /// The app's own word for the failure.
-    pub reason: Option<String>,
-    /// The headers that were ignored, and why.
-    pub malformed: Vec<String>,
-    /// One for each message of a batch, unless the status speaks for all.
-    pub results: Vec<Self>,
-}
 
 /// What an answer is read for.
 #[derive(Clone, Copy)]
@@ -38,100 +22,68 @@ pub(super) struct Question<'a> {
     pub usual_lease: Duration,
 }
 
-impl Answer {
-    pub fn none(outcome: Outcome, detail: String) -> Self {
-        Self {
-            outcome,
-            headers: HeaderMap::new(),
-            detail,
-            reason: None,
-            malformed: Vec::new(),
-            results: Vec::new(),
+pub(super) fn read(response: &Response<Vec<u8>>, question: Question, now: SystemTime) -> Answer {
+    let (status, body) = (response.status(), response.body());
+    let mut headers = AnswerHeaders { headers: response.headers(), malformed: Vec::new() };
+    let judged = question.success_when.filter(|_| status.is_success());
+    let reply = Reply {
+        status: status.as_u16(),
+        action: headers.read("backstop-action", "retry or dead-letter", action),
+        retry_after: headers
+            .read("retry-after", "whole seconds or an HTTP date", |text| retry_after(text, now)),
+        unsuccessful_body: judged.is_some_and(|wanted| !holds(wanted, body)),
+    };
+    let lease = headers.lease(status, question.usual_lease).filter(|_| reply.action.is_none());
+    let reason = headers.read("backstop-reason", "1 to 128 bytes of text", reason);
+    let detail = match judged {
+        Some(_) if body.len() > MAX_JUDGED_BYTES => {
+            "the answer is over 1 MiB, the most that successWhen reads".to_owned()
         }
+        _ => clipped(body, MAX_DETAIL_BYTES),
+    };
+    let outcome = lease.map_or(Outcome::Answered(reply), Outcome::Leased);
+    let mut answer = Answer { malformed: headers.malformed, reason, ..Answer::new(outcome, detail) };
+    if let Some(count) = question.batch_size.filter(|_| outcome.is_success()) {
+        let unsuccessful_body = add_results(&mut answer, response, count);
+        answer.outcome = Outcome::Answered(Reply { unsuccessful_body, ..reply });
     }
+    answer
+}
 
-    pub fn told(word: Decision, reason: Option<String>, detail: String) -> Self {
-        Self { reason, ..Self::none(Outcome::Told(word), detail) }
-    }
-
-    pub(super) fn read(response: Response<Vec<u8>>, question: Question, now: SystemTime) -> Self {
-        let (head, body) = response.into_parts();
-        let mut wishes = Wishes { headers: &head.headers, malformed: Vec::new() };
-        let judged = question.success_when.filter(|_| head.status.is_success());
-        let reply = Reply {
-            status: head.status.as_u16(),
-            action: wishes.read("backstop-action", "retry or dead-letter", action),
-            retry_after: wishes
-                .read("retry-after", "whole seconds or an HTTP date", |text| retry_after(text, now)),
-            unsuccessful_body: judged.is_some_and(|wanted| !holds(wanted, &body)),
-        };
-        let lease = wishes.lease(head.status, question.usual_lease).filter(|_| reply.action.is_none());
-        let reason = wishes.read("backstop-reason", "1 to 128 bytes of text", reason);
-        let detail = match judged {
-            Some(_) if body.len() > MAX_JUDGED_BYTES => {
-                "the answer is over 1 MiB, the most that successWhen reads".to_owned()
-            }
-            _ => clipped(&body, MAX_DETAIL_BYTES),
-        };
-        let mut answer = Self {
-            outcome: lease.map_or(Outcome::Answered(reply), Outcome::Leased),
-            malformed: wishes.malformed,
-            headers: head.headers,
-            detail,
-            reason,
-            results: Vec::new(),
-        };
-        if let Some(count) = question.batch_size.filter(|_| answer.outcome.is_success()) {
-            answer.read_results(reply, &body, count);
+/// Returns whether the whole batch failed.
+fn add_results(answer: &mut Answer, response: &Response<Vec<u8>>, count: usize) -> bool {
+    let encoded = response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
+    let results = if encoded && !response.body().is_empty() {
+        Err("it has a Content-Encoding".to_owned())
+    } else {
+        results::read(response.body(), count)
+    };
+    match results {
+        Ok(results) => {
+            answer.results = results.unwrap_or_default();
+            !answer.results.is_empty() && answer.results.iter().all(|result| result.outcome.is_failure())
         }
-        answer
-    }
-
-    fn read_results(&mut self, reply: Reply, body: &[u8], count: usize) {
-        let encoded = self.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
-        let results = if encoded && !body.is_empty() {
-            Err("it has a Content-Encoding".to_owned())
-        } else {
-            results::read(body, count)
-        };
-        let failed = match results {
-            Ok(results) => {
-                self.results = results.unwrap_or_default();
-                !self.results.is_empty() && self.results.iter().all(|result| result.outcome.is_failure())
-            }
-            Err(problem) => {
-                self.detail = format!("the answer to the batch cannot be read: {problem}");
-                self.malformed.push(self.detail.clone());
-                true
-            }
-        };
-        self.outcome = Outcome::Answered(Reply { unsuccessful_body: failed, ..reply });
-    }
-
-    /// Whether it failed for any message.
-    pub fn has_failure(&self) -> bool {
-        self.outcome.is_failure() || self.results.iter().any(Self::has_failure)
-    }
-
-    /// What may be logged. A body may not: apps echo the message in it.
-    pub fn transport_error(&self) -> Option<String> {
-        (!self.outcome.is_answer()).then(|| self.detail.clone())
+        Err(problem) => {
+            answer.detail = format!("the answer to the batch cannot be read: {problem}");
+            answer.malformed.push(answer.detail.clone());
+            true
+        }
     }
 }
 
-struct Wishes<'a> {
+struct AnswerHeaders<'a> {
     headers: &'a HeaderMap,
     malformed: Vec<String>,
 }
 
-impl Wishes<'_> {
+impl AnswerHeaders<'_> {
     fn read<T>(&mut self, name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let bytes = self.headers.get(name)?.as_bytes();
-        let wish = str::from_utf8(bytes).ok().and_then(parse);
-        if wish.is_none() {
+        let value = str::from_utf8(bytes).ok().and_then(parse);
+        if value.is_none() {
             self.malformed.push(format!("{name} is `{}`; send {expected}", clipped(bytes, 40)));
         }
-        wish
+        value
     }
 
     /// A 202 that names a lease is never an ack, however it is written.
@@ -147,8 +99,8 @@ impl Wishes<'_> {
     }
 }
 
-fn action(text: &str) -> Option<Action> {
-    let known = [("retry", Action::Retry), ("dead-letter", Action::DeadLetter)];
+fn action(text: &str) -> Option<ActionHeader> {
+    let known = [("retry", ActionHeader::Retry), ("dead-letter", ActionHeader::DeadLetter)];
     known.into_iter().find(|(name, _)| text.eq_ignore_ascii_case(name)).map(|(_, action)| action)
 }
 
@@ -157,12 +109,6 @@ fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
         return Some(Duration::from_secs(text.parse().unwrap_or(u64::MAX)));
     }
     Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default())
-}
-
-/// The app's word for a failure, if it is fit for a header and a log.
-pub fn reason(text: &str) -> Option<String> {
-    ((1..=MAX_REASON_BYTES).contains(&text.len()) && !text.contains(char::is_control))
-        .then(|| text.to_owned())
 }
 
 fn holds(wanted: &SuccessWhen, body: &[u8]) -> bool {

@@ -4,35 +4,34 @@ mod answer;
 mod bundle;
 mod client;
 mod cloudevents;
-mod company;
+mod concurrent_calls;
 mod pool;
 mod request;
 mod results;
 
 use std::time::{Duration, SystemTime};
 
-use hyper::{Method, Uri};
+use hyper::{HeaderMap, Method, Uri};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-pub use answer::{Answer, reason};
 pub use bundle::{Bundle, Extras};
 pub use request::Content;
+pub use results::reason;
 
 use crate::config::{self, Handling, Queue};
-
-use crate::policy::{DYING_TIME, Outcome};
+use crate::policy::{Answer, CallResult, DYING_TIME, Outcome};
 use answer::Question;
 use client::{Client, Reading};
-use company::Company;
+use concurrent_calls::ConcurrentCalls;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct App {
     client: Client,
     health_path: Option<Uri>,
-    company: Company,
-    marked_call: Mutex<()>,
+    concurrent_calls: ConcurrentCalls,
+    isolation: Mutex<()>,
     last_check: Mutex<Option<Check>>,
 }
 
@@ -42,31 +41,21 @@ struct Check {
     found: Result<(), String>,
 }
 
-pub struct Called {
-    pub answer: Answer,
-    /// How long the call took, if it reached the app.
-    pub took: Option<Duration>,
-    /// What the health check said after a failure, if that failed too.
-    pub ailment: Option<String>,
-    /// No call of any queue overlapped it.
-    pub alone: bool,
-}
-
 impl App {
     pub fn new(config: config::App) -> Self {
         Self {
             health_path: config.health_path.clone(),
             client: Client::new(config),
-            company: Company::default(),
-            marked_call: Mutex::default(),
+            concurrent_calls: ConcurrentCalls::default(),
+            isolation: Mutex::default(),
             last_check: Mutex::new(None),
         }
     }
 
-    /// Marked calls of different queues take turns, or a crash would be charged to both each time.
-    /// `None` if it is another's.
-    pub fn marked_turn(&self) -> Option<MutexGuard<'_, ()>> {
-        self.marked_call.try_lock().ok()
+    /// Isolated calls of different queues run one at a time, or a crash would be charged to both.
+    /// `None` if one is running.
+    pub fn isolation_lock(&self) -> Option<MutexGuard<'_, ()>> {
+        self.isolation.try_lock().ok()
     }
 
     /// One call, with the health checks around it.
@@ -74,28 +63,29 @@ impl App {
         &self,
         queue: &Queue,
         handling: &Handling,
-        marked: bool,
-        content: impl FnOnce() -> Content,
-    ) -> Called {
-        // A marked call is charged whatever happens, so it must begin on a healthy app.
-        if marked && let Some(problem) = self.ailment().await {
-            return Called {
-                answer: Answer::none(Outcome::Unreachable, problem),
-                took: None,
-                ailment: None,
-                alone: true,
-            };
+        isolated: bool,
+        content: Content,
+    ) -> CallResult {
+        // An isolated call is charged whatever happens, so it must begin on a healthy app.
+        if isolated && let Some(problem) = self.health_problem().await {
+            return CallResult::without_call(Outcome::Unreachable, problem);
         }
-        let called = self.post(queue, handling, content()).await;
-        if marked && called.answer.outcome == Outcome::Broken {
-            // The next marked call must not begin on a dying app.
+        let (result, _) = self.post(queue, handling, content).await;
+        if isolated && result.answer.outcome == Outcome::Broken {
+            // The next isolated call must not begin on a dying app.
             tokio::time::sleep(DYING_TIME).await;
         }
-        called
+        result
     }
 
-    pub async fn post(&self, queue: &Queue, handling: &Handling, content: Content) -> Called {
-        let (began, visit) = (Instant::now(), self.company.enter());
+    /// Also returns the headers of the answer.
+    pub async fn post(
+        &self,
+        queue: &Queue,
+        handling: &Handling,
+        content: Content,
+    ) -> (CallResult, HeaderMap) {
+        let (began, running) = (Instant::now(), self.concurrent_calls.start());
         let question = Question {
             success_when: queue.success_when.as_ref(),
             batch_size: content.batch_size,
@@ -106,18 +96,20 @@ impl App {
         } else {
             Reading::Start
         };
-        let answer =
+        let (answer, headers) =
             match self.client.send(Method::POST, &handling.path, content, handling.timeout, reading).await {
-                Ok(response) => Answer::read(response, question, SystemTime::now()),
-                Err((outcome, problem)) => Answer::none(outcome, problem),
+                Ok(response) => {
+                    (answer::read(&response, question, SystemTime::now()), response.into_parts().0.headers)
+                }
+                Err((outcome, problem)) => (Answer::new(outcome, problem), HeaderMap::new()),
             };
-        let alone = visit.was_alone();
+        let alone = running.was_alone();
         let took = (answer.outcome != Outcome::Unreachable).then(|| began.elapsed());
-        let ailment = if answer.has_failure() { self.ailment().await } else { None };
-        Called { answer, took, ailment, alone }
+        let health_problem = if answer.has_failure() { self.health_problem().await } else { None };
+        (CallResult { answer, took, health_problem, alone }, headers)
     }
 
-    async fn ailment(&self) -> Option<String> {
+    async fn health_problem(&self) -> Option<String> {
         self.health_path.as_ref()?;
         Box::pin(self.check()).await.err()
     }

@@ -6,11 +6,11 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::Answer;
-use super::answer::{MAX_REASON_BYTES, reason};
 use super::client::MAX_JUDGED_BYTES;
-use crate::policy::{Decision, Outcome};
+use crate::policy::{Answer, Decision, Outcome};
 use crate::seconds::Seconds;
+
+const MAX_REASON_BYTES: usize = 128;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -79,14 +79,20 @@ fn answer(entry: &Json) -> Option<(usize, Answer)> {
         (given == Some(None))
             .then(|| format!("reason of a result; send 1 to {MAX_REASON_BYTES} bytes of text")),
     );
-    let word = match action {
+    let decision = match action {
         Verb::Ack => Decision::Ack,
         Verb::Retry => Decision::Retry(delay.flatten().map(|delay| delay.0)),
         Verb::DeadLetter => Decision::DeadLetter,
     };
     // A reason that is too long for a token is still worth keeping.
     let detail = field("detail").or(field("reason")).and_then(Json::as_str).unwrap_or_default();
-    Some((index, Answer { malformed, ..Answer::told(word, given.flatten(), detail.to_owned()) }))
+    Some((index, Answer { malformed, ..Answer::told(decision, given.flatten(), detail.to_owned()) }))
+}
+
+/// The app's name for a failure, if it is fit for a header and a log.
+pub fn reason(text: &str) -> Option<String> {
+    ((1..=MAX_REASON_BYTES).contains(&text.len()) && !text.contains(char::is_control))
+        .then(|| text.to_owned())
 }
 
 #[cfg(test)]
@@ -95,14 +101,14 @@ mod tests {
 
     use super::*;
 
-    fn words(body: &str) -> Result<Option<Vec<Outcome>>, String> {
+    fn outcomes(body: &str) -> Result<Option<Vec<Outcome>>, String> {
         Ok(read(body.as_bytes(), 3)?.map(|answers| answers.iter().map(|answer| answer.outcome).collect()))
     }
 
     #[test]
     fn a_body_without_results_leaves_it_to_the_status() {
         for body in ["", "ok", "{}", r#"{"saved": 3}"#, "[1, 2]", "null"] {
-            assert_eq!(words(body), Ok(None), "{body}");
+            assert_eq!(outcomes(body), Ok(None), "{body}");
         }
     }
 
@@ -116,7 +122,7 @@ mod tests {
             r#"[{"index": 0, "action": "retry"}]"#,
             &huge,
         ] {
-            assert!(words(body).is_err(), "{body:.40}");
+            assert!(outcomes(body).is_err(), "{body:.40}");
         }
     }
 
@@ -128,6 +134,6 @@ mod tests {
             {"index": 2, "action": "ack", "reason": null, "more": true}]}"#;
         let expected = [Decision::Retry(Some(Duration::from_secs(2))), Decision::Missing, Decision::Ack]
             .map(Outcome::Told);
-        assert_eq!(words(&format!("\u{feff}{body}")), Ok(Some(expected.to_vec())));
+        assert_eq!(outcomes(&format!("\u{feff}{body}")), Ok(Some(expected.to_vec())));
     }
 }

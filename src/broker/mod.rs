@@ -10,11 +10,10 @@ mod transport;
 use std::sync::Arc;
 
 #[allow(unused_imports)]
-pub use consume::ChannelWatch;
-pub use consume::{AckHandle, Delivery, QueueReader, Subscription, Taken, ack_proven, generated_id};
+pub use consume::{AckHandle, ChannelWatch, QueueReader, Subscription, Taken, ack_proven, generated_id};
 pub use error::Error;
 pub use management::{Management, ManagementError};
-pub use publish::{BulkPublisher, Confirmed, Copier, PublishError, Publisher, Refusal};
+pub use publish::{BulkPublisher, Copier, PublishError, Publisher, Refusal};
 pub use topology::{Counts, Topology};
 
 use crate::config;

@@ -9,7 +9,7 @@ use super::print;
 use super::sidecar::{TIMEOUT, ask};
 use super::table::Table;
 use crate::config::{Config, Mode};
-use crate::telemetry::{Depths, HoldupStatus, QueueStatus, State, Status, printable};
+use crate::telemetry::{BlockedKeyStatus, Depths, QueueStatus, State, Status, printable};
 
 pub(super) async fn status(config: &Config, json: bool) -> Result<()> {
     let body = ask(config, Method::GET, "/v1/status", TIMEOUT).await?;
@@ -77,8 +77,8 @@ impl Display for StatusReport<'_> {
     }
 }
 
-fn describe_blocked(queue: &str, blocked: &HoldupStatus) -> String {
-    let HoldupStatus { id, retry_count, next_attempt_at, behind, .. } = blocked;
+fn describe_blocked(queue: &str, blocked: &BlockedKeyStatus) -> String {
+    let BlockedKeyStatus { id, retry_count, next_attempt_at, behind, .. } = blocked;
     let key = blocked.key.as_ref().map(|key| format!(", key {key},")).unwrap_or_default();
     let reason = blocked.reason.as_deref().unwrap_or_default();
     format!(

@@ -95,15 +95,15 @@ pub(super) async fn try_once(args: TryArgs) -> Result<()> {
     writeln!(text, "> POST {} at {}{token}", handling.path, printable(&config.app.origin)).ok();
     print(text + &show('>', &content.headers, &content.body))?;
 
-    let called = App::new(config.app.clone()).post(queue, handling, content).await;
+    let (called, headers) = App::new(config.app.clone()).post(queue, handling, content).await;
     let around =
-        Circumstances { alone: true, unhealthy: called.ailment.is_some(), ..Circumstances::default() };
+        Circumstances { alone: true, unhealthy: called.health_problem.is_some(), ..Circumstances::default() };
     let own = called.answer.results.first().unwrap_or(&called.answer);
     let verdict = handling.policy.judge(&message.history, own.outcome, around, SystemTime::now());
     print(format_args!(
         "\n{}\nVerdict: {}\n",
-        answer(&called, queue),
-        printable(&describe(&verdict, own, queue))
+        answer(&called, &headers, queue),
+        printable(&describe(queue.mode.parts().failure_route.adapt(verdict), own, queue))
     ))?;
     if matches!(verdict, Verdict::Ack(_) | Verdict::Lease(_)) { Ok(()) } else { Err(Reported.into()) }
 }

@@ -100,10 +100,10 @@ impl Handling {
             format_duration(around.consumer_timeout)
         );
         if around.consumer_timeout.saturating_sub(self.timeout) < MIN_SLACK {
-            let mend = "shorten it, or raise consumer_timeout on the broker and broker.consumerTimeout here";
+            let fix = "shorten it, or raise consumer_timeout on the broker and broker.consumerTimeout here";
             return Err(Error::at(
                 "timeout",
-                format!("{} must be at least 1s under {deadline}; {mend}", format_duration(self.timeout)),
+                format!("{} must be at least 1s under {deadline}; {fix}", format_duration(self.timeout)),
             ));
         }
         if let (Some(max_age), Some(first)) = (max_age, schedule.delay_after(0))
@@ -122,9 +122,9 @@ impl Handling {
         let whole: Duration = schedule.delays().iter().map(|delay| delay.duration() + self.timeout).sum();
         let held = max_age.map_or(whole, |max_age| whole.min(max_age + self.timeout)) + self.timeout;
         if held > around.consumer_timeout {
-            let mend = "lower maxRetries, the delays or timeout";
+            let fix = "lower maxRetries, the delays or timeout";
             let problem = format!(
-                "with `ordered`, a message can be held for {}, which outlasts {deadline}; {mend}",
+                "with `ordered`, a message can be held for {}, which outlasts {deadline}; {fix}",
                 format_duration(held)
             );
             return Err(Error::at("retry", problem));

@@ -23,15 +23,15 @@ mod yaml;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use crate::queue::{Batch, Limits, Names, Order, Target};
 pub use app::App;
 pub use broker::{Broker, Credential, Node};
 pub use error::{Error, without_passwords};
 pub use handling::Handling;
 pub use listen::Listen;
-pub use mode::{Batch, Broadcast, Mode};
-pub use names::{Names, Target};
+pub use mode::{Broadcast, Mode};
 pub use publish::Publish;
-pub use queue::{MAX_PREFETCH, Order, Queue, SuccessWhen};
+pub use queue::{MAX_PREFETCH, Queue, SuccessWhen};
 pub use schema::schema;
 pub use settings::{Format, QueueType, Settings, TlsFiles};
 pub use url::{Endpoint, HttpUrl};

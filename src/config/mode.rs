@@ -7,8 +7,8 @@ use humantime::format_duration;
 use super::matching::selector;
 use super::scalars::Span;
 use super::settings::{BatchSettings, BroadcastSettings, QueueSettings};
-use super::{Error, Order, conflicts, names};
-use crate::policy::Serving;
+use super::{Error, conflicts, names};
+use crate::queue::{Backlog, Batch, FailureRoute, Feed, Order, Parts};
 
 const MAX_ROUTING_KEYS: usize = 100;
 
@@ -20,13 +20,6 @@ pub enum Mode {
     Batch(Batch),
     Pull,
     Broadcast(Broadcast),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Batch {
-    pub max_size: u16,
-    pub max_wait: Duration,
-    pub max_bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +45,7 @@ impl Mode {
         let mode = match (ordered, &settings.batch, &settings.broadcast) {
             (Some(Some(key)), ..) => Self::Ordered(Order::ByKey(selector(key, "ordered.key")?)),
             (Some(None), ..) => Self::Ordered(Order::Whole),
-            (_, Some(batch), _) => Self::Batch(Batch::check(batch)),
+            (_, Some(batch), _) => Self::Batch(check_batch(batch)),
             (.., Some(broadcast)) => Self::Broadcast(Broadcast::check(broadcast)?),
             _ if settings.pull == Some(true) => Self::Pull,
             _ => Self::Push,
@@ -60,14 +53,16 @@ impl Mode {
         Ok(mode)
     }
 
-    pub(super) fn serving(&self) -> Serving {
-        match *self {
-            Self::Push | Self::Ordered(_) | Self::Broadcast(_) => Serving::Singly,
-            Self::Batch(Batch { max_size, max_wait, .. }) => {
-                Serving::InBatches { max_size: max_size.into(), max_wait }
-            }
-            Self::Pull => Serving::OnRequest,
-        }
+    /// What each mode is made of.
+    pub fn parts(&self) -> Parts {
+        let (backlog, feed, failure_route) = match self {
+            Self::Push => (Backlog::in_lanes(), Feed::Push, FailureRoute::RetryQueues),
+            Self::Ordered(order) => (Backlog::by_key(order.clone()), Feed::Push, FailureRoute::InPlace),
+            Self::Batch(batch) => (Backlog::in_lanes(), Feed::Batch(*batch), FailureRoute::RetryQueues),
+            Self::Pull => (Backlog::in_lanes(), Feed::Pull(Default::default()), FailureRoute::RetryQueues),
+            Self::Broadcast(_) => (Backlog::in_lanes(), Feed::Push, FailureRoute::Dropped),
+        };
+        Parts { backlog, feed, failure_route }
     }
 
     /// `most` is how long a message may wait for its call.
@@ -86,13 +81,11 @@ impl Mode {
     }
 }
 
-impl Batch {
-    fn check(settings: &BatchSettings) -> Self {
-        Self {
-            max_size: settings.max_size.map_or(50, |size| size.0),
-            max_wait: settings.max_wait.map_or(Duration::from_millis(100), Span::duration),
-            max_bytes: settings.max_bytes.map_or(1024 * 1024, |size| size.0),
-        }
+fn check_batch(settings: &BatchSettings) -> Batch {
+    Batch {
+        max_size: settings.max_size.map_or(50, |size| size.0),
+        max_wait: settings.max_wait.map_or(Duration::from_millis(100), Span::duration),
+        max_bytes: settings.max_bytes.map_or(1024 * 1024, |size| size.0),
     }
 }
 

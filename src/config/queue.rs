@@ -10,9 +10,10 @@ use super::matching::{matcher, selector};
 use super::names;
 use super::scalars::Ranged;
 use super::settings::{Declare, Format, QueueSettings};
-use super::{App, Broadcast, Broker, Error, Mode, Names, Target};
+use super::{App, Broadcast, Broker, Error, Mode};
 use crate::message::{JsonPointer, Message, Selector};
-use crate::policy::{Delay, Limits, MAX_INTERRUPTIONS, Matcher};
+use crate::policy::{Delay, MAX_INTERRUPTIONS, Matcher};
+use crate::queue::{FailureRoute, Limits, Names, Order, Spec, Target};
 
 pub const MAX_PREFETCH: u16 = 1000;
 const MAX_RULES: usize = 100;
@@ -33,12 +34,6 @@ pub struct Queue {
     pub id: Option<Selector>,
     pub success_when: Option<SuccessWhen>,
     pub declare: Option<Declare>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
-    Whole,
-    ByKey(Selector),
 }
 
 #[derive(Clone, Debug)]
@@ -81,16 +76,31 @@ impl Queue {
         }
     }
 
-    /// An ordered queue retries in place and a broadcast never, so they have no TTL queues and no due queue.
+    /// TTL queues and a due queue.
     pub fn has_retry_queues(&self) -> bool {
-        self.order().is_none() && self.broadcast().is_none()
+        self.mode.parts().failure_route.has_due_queue()
+    }
+
+    pub fn has_dlq(&self) -> bool {
+        self.mode.parts().failure_route.has_dlq()
+    }
+
+    pub fn spec(&self) -> Spec {
+        Spec {
+            names: self.names.clone(),
+            limits: self.limits,
+            id: self.id.clone(),
+            rules: self.rules.iter().map(|(matcher, rule)| (matcher.clone(), rule.policy.clone())).collect(),
+            usual_policy: self.usual.policy.clone(),
+            usual_lease: self.usual.timeout,
+        }
     }
 
     /// For the work on retries and dead letters, which a broadcast has none of.
     pub fn require_kept_failures(&self) -> Result<(), Error> {
         let problem = "a broadcast queue has no retries and no dead letters; \
                        for any that are left from before, use the settings from before";
-        self.broadcast().map_or(Ok(()), |_| Err(Error::at(format!("queues.{}", self.name()), problem)))
+        if self.has_dlq() { Ok(()) } else { Err(Error::at(format!("queues.{}", self.name()), problem)) }
     }
 
     /// The delay of every TTL queue that a retry can wait in.
@@ -105,7 +115,7 @@ impl Queue {
     pub fn first_targets(&self) -> impl Iterator<Item = Target> {
         let first_wait = self.usual.policy.schedule.delay_after(0).map(Target::Waiting);
         let for_retries = [Target::Due].into_iter().chain(first_wait).filter(|_| self.has_retry_queues());
-        let dead = self.broadcast().is_none().then_some(Target::Dead);
+        let dead = self.has_dlq().then_some(Target::Dead);
         dead.into_iter().chain([Target::PauseMark]).chain(for_retries)
     }
 
@@ -121,12 +131,13 @@ impl Queue {
 
     fn build(name: String, mut settings: QueueSettings, broker: &Broker, app: &App) -> Result<Self, Error> {
         let mode = Mode::check(&mut settings)?;
-        let ordered = matches!(mode, Mode::Ordered(_));
+        let failure_route = mode.parts().failure_route;
+        let ordered = failure_route == FailureRoute::InPlace;
         let (concurrency, prefetch) = window(&settings, &mode)?;
         let dead_letter = settings.dead_letter.unwrap_or_default();
         let around = Surroundings { app, consumer_timeout: broker.consumer_timeout, ordered };
         let mut retry = settings.retry.unwrap_or_default();
-        if matches!(mode, Mode::Broadcast(_)) {
+        if failure_route == FailureRoute::Dropped {
             retry.max_retries = Some(Ranged(0));
         }
         let draft =
@@ -151,16 +162,7 @@ impl Queue {
         }
         let mut queue = Self {
             names: Names { dead: dead_letter.queue.unwrap_or_else(|| format!("{name}.dlq")), source: name },
-            limits: Limits {
-                concurrency,
-                prefetch,
-                brake_after,
-                max_wait: Duration::ZERO,
-                max_hold: Duration::ZERO,
-                max_lease: Duration::ZERO,
-                in_place: ordered || matches!(mode, Mode::Broadcast(_)),
-                serving: mode.serving(),
-            },
+            limits: Limits { concurrency, prefetch, brake_after, ..Limits::default() },
             rules: rules.collect::<Result<_, _>>()?,
             content_type: settings.content_type.map(|text| content_type(&text, format)).transpose()?,
             id: settings.id.map(|id| selector(id, "id")).transpose()?,
@@ -175,7 +177,7 @@ impl Queue {
         let slack = broker.consumer_timeout.saturating_sub(queue.longest_timeout());
         queue.limits.max_wait = slack - (slack / 2).min(MAX_SETTLING_TIME);
         queue.limits.max_hold = queue.limits.max_wait + queue.longest_timeout();
-        queue.limits.max_lease = queue.limits.max_hold / queue.turns_per_delivery();
+        queue.limits.max_lease = queue.limits.max_hold / queue.leases_per_delivery();
         queue.check_names()?;
         queue.check_line()?;
         queue.mode.check_wait(queue.limits.max_wait)?;
@@ -183,7 +185,7 @@ impl Queue {
     }
 
     /// How many leases must fit into one delivery, for the reason of [`Self::check_line`].
-    fn turns_per_delivery(&self) -> u32 {
+    fn leases_per_delivery(&self) -> u32 {
         let line = if self.order().is_some() { self.limits.prefetch as u64 } else { 1 };
         line.div_ceil(MAX_INTERRUPTIONS - 1).try_into().unwrap_or(u32::MAX)
     }

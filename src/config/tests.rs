@@ -54,7 +54,10 @@ fn an_ordered_queue_has_its_own_defaults() {
         ("{ordered: {key: {header: a}}}", (8, 16)),
     ] {
         let Queue { limits, usual, .. } = queue(policy);
-        assert_eq!((limits.in_place, (limits.concurrency, limits.prefetch)), (true, window));
+        assert_eq!(
+            (queue(policy).has_retry_queues(), (limits.concurrency, limits.prefetch)),
+            (false, window)
+        );
         assert_eq!(usual.policy.schedule.delays()[..7], [1, 2, 4, 8, 16, 30, 30].map(Delay::seconds));
     }
     assert_eq!(queue("{ordered: false}").mode, Mode::Push);

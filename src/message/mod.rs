@@ -58,6 +58,21 @@ pub struct Message {
     pub history: History,
 }
 
+/// Unique in the process, unlike a channel's number.
+pub type ChannelId = u64;
+
+/// A message that a consumer has received, with the handle that acks it.
+pub struct Delivery<H> {
+    pub message: Message,
+    pub lane: Lane,
+    pub redelivered: bool,
+    /// How often a quorum queue has taken it back.
+    pub returns: u64,
+    pub undecodable: bool,
+    pub channel: ChannelId,
+    pub handle: H,
+}
+
 /// Where a message was first published.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Route {
@@ -122,30 +137,6 @@ impl History {
         self.detail = Some(clipped(detail.as_bytes(), MAX_DETAIL_BYTES));
         self.first_failed_at.get_or_insert(now);
         self.last_failed_at = Some(now);
-    }
-}
-
-/// Why a message is in the dead-letter queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeadReason {
-    RetriesExhausted,
-    Rejected,
-    TooOld,
-    Interrupted,
-    Undecodable,
-    Skipped,
-}
-
-impl DeadReason {
-    pub fn token(self) -> &'static str {
-        match self {
-            Self::RetriesExhausted => "retries-exhausted",
-            Self::Rejected => "rejected",
-            Self::TooOld => "too-old",
-            Self::Skipped => "skipped",
-            Self::Interrupted => "interrupted",
-            Self::Undecodable => "undecodable",
-        }
     }
 }
 

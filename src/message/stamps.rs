@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::{
-    DeadReason, History, IdSource, Lane, MAX_DETAIL_BYTES, MAX_SHORT_BYTES, Message, MessageId, Properties,
-    RawMessage, Route, Value, clipped, parse_rfc3339, rfc3339,
+    History, IdSource, Lane, MAX_DETAIL_BYTES, MAX_SHORT_BYTES, Message, MessageId, Properties, RawMessage,
+    Route, Value, clipped, parse_rfc3339, rfc3339,
 };
 pub use dead::{DeadLetter, Origin, fingerprint};
 
@@ -138,7 +138,7 @@ impl Message {
     }
 
     /// The persistent copy that stands in for this message on behalf of the source `queue`.
-    pub fn copy(&self, queue: &str, dead_reason: Option<DeadReason>) -> RawMessage {
+    pub fn copy(&self, queue: &str, dead_reason: Option<&str>) -> RawMessage {
         let mut copy = self.properties.clone();
         copy.delivery_mode = Properties::PERSISTENT;
         // With its expiration a copy would vanish from the DLQ, and with another user's id the
@@ -152,7 +152,7 @@ impl Message {
         copy.set_header(ID, Value::Text(self.id.value.clone()));
         copy.set_header(EXCHANGE, Value::Text(self.route.exchange.clone()));
         copy.set_header(ROUTING_KEY, Value::Text(self.route.routing_key.clone()));
-        copy.set_header(DEAD_REASON, dead_reason.map(|reason| Value::text(reason.token())));
+        copy.set_header(DEAD_REASON, dead_reason.map(Value::text));
         put_history(&mut copy, &self.history);
         copy.set_header(
             UNBATCHED,

@@ -2,6 +2,33 @@
 
 use std::time::Duration;
 
+/// A dying process still accepts connections for this long, so a probe right after a break proves nothing.
+pub const DYING_TIME: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub struct CallResult {
+    pub answer: Answer,
+    /// How long the call took, if it reached the app.
+    pub took: Option<Duration>,
+    /// What the health check said after a failure, if that failed too.
+    pub health_problem: Option<String>,
+    /// No call of any queue overlapped it.
+    pub alone: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub outcome: Outcome,
+    /// The start of the answer's body, or the transport error.
+    pub detail: String,
+    /// The app's own name for the failure.
+    pub reason: Option<String>,
+    /// The headers that were ignored, and why.
+    pub malformed: Vec<String>,
+    /// One for each message of a batch, unless the status speaks for all.
+    pub results: Vec<Self>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Answered(Reply),
@@ -19,14 +46,15 @@ pub enum Outcome {
 pub struct Reply {
     pub status: u16,
     /// What the app asked for, whatever the status.
-    pub action: Option<Action>,
+    pub action: Option<ActionHeader>,
     pub retry_after: Option<Duration>,
     /// A 2xx whose body fails `successWhen`, or has results that cannot be read.
     pub unsuccessful_body: bool,
 }
 
+/// The value of `Backstop-Action`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum ActionHeader {
     Retry,
     DeadLetter,
 }
@@ -40,6 +68,28 @@ pub enum Decision {
     DeadLetter,
     /// The results leave the message out.
     Missing,
+}
+
+impl CallResult {
+    /// For an attempt that made no HTTP call.
+    pub fn without_call(outcome: Outcome, detail: String) -> Self {
+        Self { answer: Answer::new(outcome, detail), took: None, health_problem: None, alone: true }
+    }
+}
+
+impl Answer {
+    pub fn new(outcome: Outcome, detail: String) -> Self {
+        Self { outcome, detail, reason: None, malformed: Vec::new(), results: Vec::new() }
+    }
+
+    pub fn told(decision: Decision, reason: Option<String>, detail: String) -> Self {
+        Self { reason, ..Self::new(Outcome::Told(decision), detail) }
+    }
+
+    /// Whether it failed for any message.
+    pub fn has_failure(&self) -> bool {
+        self.outcome.is_failure() || self.results.iter().any(Self::has_failure)
+    }
 }
 
 impl Outcome {

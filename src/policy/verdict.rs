@@ -1,11 +1,11 @@
-//! What becomes of a message after a call.
+//! What becomes of a message, with every reason to dead-letter one.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::{Action, Decision, Delay, Outcome, Reply, Schedule, Wait};
-use crate::message::{DeadReason, History};
+use super::{ActionHeader, Answer, Decision, Delay, Outcome, Reply, Schedule, Wait};
+use crate::message::{Custody, History};
 
 /// Deliveries of one message that may be cut short before it is dead-lettered.
 pub const MAX_INTERRUPTIONS: u64 = 10;
@@ -30,6 +30,44 @@ pub struct Circumstances {
     pub shared: bool,
     /// A lease could not run its course, because the message had waited here too long.
     pub cut_short: bool,
+}
+
+/// A point at which a message may be dead-lettered with no call.
+#[derive(Clone, Copy, Debug)]
+pub enum Checkpoint {
+    Arrival {
+        undecodable: bool,
+    },
+    /// Its call is next. `returns` counts the deliveries cut short that its history does not.
+    Start {
+        returns: u64,
+    },
+    /// An operator wants it out of the way.
+    Skip,
+}
+
+/// Why a message is in the dead-letter queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadReason {
+    RetriesExhausted,
+    Rejected,
+    TooOld,
+    Interrupted,
+    Undecodable,
+    Skipped,
+}
+
+impl DeadReason {
+    pub fn token(self) -> &'static str {
+        match self {
+            Self::RetriesExhausted => "retries-exhausted",
+            Self::Rejected => "rejected",
+            Self::TooOld => "too-old",
+            Self::Skipped => "skipped",
+            Self::Interrupted => "interrupted",
+            Self::Undecodable => "undecodable",
+        }
+    }
 }
 
 /// Why an attempt failed. It prints as the token in `x-retry-reason`.
@@ -59,11 +97,20 @@ impl fmt::Display for Failure {
     }
 }
 
+impl Failure {
+    /// Then the detail is Backstop's own text, and may be logged. An answer's body may echo the message.
+    pub fn had_no_answer(self) -> bool {
+        matches!(self, Self::Timeout | Self::ConnectionBroken | Self::LeaseExpired)
+    }
+}
+
 /// Proof that the app took a message. Only [`Policy::judge`] makes one.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Accepted(());
 
-#[derive(Debug, PartialEq, Eq)]
+impl Custody for Accepted {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Ack(Accepted),
     Retry {
@@ -71,12 +118,20 @@ pub enum Verdict {
         /// Without one, it is due at once.
         wait: Option<Wait>,
         isolated: bool,
+        /// This one included.
+        retries_left: u64,
     },
+    /// Without a failure, there was no call.
     DeadLetter {
-        failure: Failure,
+        failure: Option<Failure>,
         reason: DeadReason,
     },
-    /// The call was no attempt.
+    /// In place of a dead letter, where there is no DLQ.
+    Drop {
+        failure: Option<Failure>,
+        reason: DeadReason,
+    },
+    /// The call, if there was one, was no attempt.
     HandBack {
         isolated: bool,
     },
@@ -86,7 +141,52 @@ pub enum Verdict {
     Lease(Duration),
 }
 
+impl Verdict {
+    pub fn failure(self) -> Option<Failure> {
+        match self {
+            Self::Retry { failure, .. } => Some(failure),
+            Self::DeadLetter { failure, .. } | Self::Drop { failure, .. } => failure,
+            _ => None,
+        }
+    }
+
+    pub fn dead_reason(self) -> Option<DeadReason> {
+        if let Self::DeadLetter { reason, .. } = self { Some(reason) } else { None }
+    }
+
+    /// Writes it into the history that it was judged by.
+    pub fn record(self, history: &mut History, answer: &Answer, around: Circumstances, now: SystemTime) {
+        history.unbatched |= around.shared && answer.outcome.is_failure();
+        if let Some(failure) = self.failure() {
+            let reason = answer.reason.clone().unwrap_or_else(|| failure.to_string());
+            history.record_failure(reason, &answer.detail, now);
+            (history.interruptions, history.isolated) = (0, false);
+        }
+        if let Self::Retry { isolated, .. } | Self::HandBack { isolated } = self {
+            history.isolated = isolated;
+        }
+        history.retry_count += u64::from(matches!(self, Self::Retry { .. }));
+    }
+}
+
 impl Policy {
+    /// A dead letter for a message that must not be called.
+    pub fn screen(&self, history: &History, checkpoint: Checkpoint, now: SystemTime) -> Option<Verdict> {
+        let reason = match checkpoint {
+            Checkpoint::Arrival { undecodable: true } => DeadReason::Undecodable,
+            Checkpoint::Arrival { .. } if history.interruptions >= MAX_INTERRUPTIONS => {
+                DeadReason::Interrupted
+            }
+            // Not on arrival, so that an ordered queue's messages reach the DLQ in order.
+            Checkpoint::Start { returns } if returns >= MAX_INTERRUPTIONS => DeadReason::Interrupted,
+            Checkpoint::Start { .. } if self.is_too_old(history, now) => DeadReason::TooOld,
+            Checkpoint::Skip => DeadReason::Skipped,
+            _ => return None,
+        };
+        Some(Verdict::DeadLetter { failure: None, reason })
+    }
+
+    /// What the end of a call or a lease means for one message.
     pub fn judge(
         &self,
         history: &History,
@@ -109,13 +209,13 @@ impl Policy {
                 return Verdict::HandBack { isolated: history.isolated };
             }
             Outcome::LeaseExpired => (Failure::LeaseExpired, Reply::default()),
-            Outcome::Told(Decision::Retry(delay)) => (Failure::Requested, told(Action::Retry, delay)),
-            Outcome::Told(Decision::DeadLetter) => (Failure::Requested, told(Action::DeadLetter, None)),
+            Outcome::Told(Decision::Retry(delay)) => (Failure::Requested, told(ActionHeader::Retry, delay)),
+            Outcome::Told(Decision::DeadLetter) => (Failure::Requested, told(ActionHeader::DeadLetter, None)),
             Outcome::Told(Decision::Missing) => (Failure::MissingResult, Reply::default()),
         };
 
         let broken = failure == Failure::ConnectionBroken;
-        // A marked call ran alone on an app that was well, so whatever followed is its doing.
+        // An isolated call began on a healthy app, so whatever followed is its doing.
         // Without this, a message that harms the app would be excused for ever.
         let to_blame = history.isolated && !around.draining;
         let doubtful = around.unhealthy || (broken && (!around.alone || around.shared || around.draining));
@@ -124,11 +224,16 @@ impl Policy {
         }
 
         let rejected = match reply.action {
-            Some(action) => action == Action::DeadLetter,
+            Some(action) => action == ActionHeader::DeadLetter,
             None => self.dead_letter_statuses.contains(&reply.status),
         };
-        let dead =
-            |reason| if around.shared { Verdict::Unbatch } else { Verdict::DeadLetter { failure, reason } };
+        let dead = |reason| {
+            if around.shared {
+                Verdict::Unbatch
+            } else {
+                Verdict::DeadLetter { failure: Some(failure), reason }
+            }
+        };
         if rejected {
             return dead(DeadReason::Rejected);
         }
@@ -142,11 +247,12 @@ impl Policy {
         if self.outlasts_max_age(history.first_failed_at.unwrap_or(now), now + Wait::length(wait)) {
             return dead(DeadReason::TooOld);
         }
-        Verdict::Retry { failure, wait, isolated: broken || around.unhealthy }
+        let retries_left = self.schedule.retries_left(history.retry_count);
+        Verdict::Retry { failure, wait, isolated: broken || around.unhealthy, retries_left }
     }
 
     /// Whether a retry has come too late to be made, as after a pause or behind other retries.
-    pub fn is_too_old(&self, history: &History, now: SystemTime) -> bool {
+    fn is_too_old(&self, history: &History, now: SystemTime) -> bool {
         history.retry_count > 0
             && history.first_failed_at.is_some_and(|first| self.outlasts_max_age(first, now))
     }
@@ -178,7 +284,7 @@ impl Policy {
 
 #[cfg(test)]
 impl Policy {
-    pub(super) fn retrying(schedule: Schedule) -> Self {
+    pub fn retrying(schedule: Schedule) -> Self {
         Self {
             schedule,
             dead_letter_statuses: vec![400, 422],

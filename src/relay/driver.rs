@@ -1,101 +1,91 @@
-//! The loop of one queue: it feeds events to [`Dispatch`] and carries out its steps.
+//! The loop of one queue. It turns I/O into events and actions into I/O, and decides nothing.
 
 mod calls;
-mod messages;
-mod requests;
-mod verdicts;
+mod consumers;
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
-use super::holdups::Holdups;
-use super::leases::Leases;
-use super::problems::{self, Problems, unless_disconnected};
-use super::pullers::Pullers;
-use super::survey::Findings;
-use super::{Context, MAX_WARMING};
-use crate::broker::{Error, Subscription};
-use crate::config::Mode;
-use crate::policy::{Dispatch, Step};
-use crate::telemetry::{BrokerStatus, Load};
-use messages::{Job, Progress};
-use requests::Leased;
-pub(super) use requests::Request;
+use super::context::Context;
+use super::monitor::Findings;
+use super::replies::{Callers, Reply};
+use crate::broker::AckHandle;
+use crate::queue::{self, Action, DeliveryId, Now, Proof, Queue, Receipts, Report, Request};
+use crate::telemetry::{BrokerStatus, Span};
+use consumers::Consumers;
 
-/// How long new consumers get for their first deliveries.
-const FIRST_DELIVERIES: Duration = Duration::from_millis(250);
+/// With no consumer left on a channel, nothing announces its loss.
+const CHANNEL_CHECK: Duration = Duration::from_millis(500);
 
-/// The end of work that concerns no one message.
-enum Errand {
-    Probed(Result<(), String>),
-    Subscribed(Result<Subscribed, Error>),
-}
-
-enum Subscribed {
-    Open(Subscription),
-    Paused,
-    Standby,
-}
-
-struct Driver<'a> {
-    context: &'a Arc<Context>,
-    dispatch: Dispatch<Job>,
-    subscription: Option<Subscription>,
-    errands: FuturesUnordered<BoxFuture<'a, Errand>>,
-    work: FuturesUnordered<BoxFuture<'a, Progress>>,
-    holdups: Holdups,
-    leases: Leases<Leased>,
-    pullers: Pullers,
-    arrivals: u64,
-    /// The last look at the queues on the broker found all in order.
-    surveyed: bool,
-    broker: BrokerStatus,
-    problems: Problems,
-}
+type Event = queue::Event<AckHandle>;
+type Tasks<'a> = FuturesUnordered<BoxFuture<'a, Event>>;
 
 pub(super) struct Inbox {
     pub findings: watch::Receiver<Findings>,
-    pub draining: watch::Receiver<bool>,
-    pub requests: mpsc::Receiver<Request>,
+    pub stop: watch::Receiver<Option<Duration>>,
+    pub requests: mpsc::Receiver<(Request, oneshot::Sender<Reply>)>,
+}
+
+struct Driver<'a> {
+    context: &'a Context,
+    queue: Queue<AckHandle>,
+    consumers: Consumers<'a>,
+    calls: Tasks<'a>,
+    /// Probes, copies and acks.
+    tasks: Tasks<'a>,
+    copies: HashMap<DeliveryId, AbortHandle>,
+    spans: HashMap<DeliveryId, Box<Span>>,
+    callers: Callers,
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), wall: SystemTime::now() }
+}
+
+fn broker_changed(BrokerStatus { connected, blocked, problem, .. }: BrokerStatus) -> Event {
+    Event::BrokerChanged { connected, blocked, problem }
 }
 
 /// Returns once the queue has drained.
-pub(super) async fn run(context: Arc<Context>, Inbox { mut findings, mut draining, mut requests }: Inbox) {
-    let mut broker = context.broker.clone();
-    let mut copy_problem = context.copy_problem.subscribe();
+pub(super) async fn run(index: usize, context: Arc<Context>, mut inbox: Inbox) {
+    let receipts = Receipts { queue: index, random: rand::make_rng() };
     let mut driver = Driver {
         context: &context,
-        dispatch: Dispatch::new(context.queue.limits, Instant::now()),
-        subscription: None,
-        errands: FuturesUnordered::new(),
-        work: FuturesUnordered::new(),
-        holdups: Holdups::default(),
-        leases: Leases::new(),
-        pullers: Pullers::default(),
-        arrivals: 0,
-        surveyed: false,
-        broker: broker.status(),
-        problems: Problems::default(),
+        queue: Queue::new(context.queue.spec(), context.queue.mode.parts(), receipts, now()),
+        consumers: Consumers::default(),
+        calls: Tasks::new(),
+        tasks: Tasks::new(),
+        copies: HashMap::new(),
+        spans: HashMap::new(),
+        callers: Callers::default(),
     };
+    let mut broker = context.shared.broker.clone();
+    let mut event = broker_changed(broker.status());
     loop {
-        // Surroundings seldom change, so the busy loop does not listen to each of them.
-        tokio::select! {
+        driver.handle(event);
+        // These are seldom, so the busy loop does not listen to each of them.
+        event = tokio::select! {
             biased;
-            Ok(()) = draining.changed() => driver.drain(),
-            () = broker.changed() => driver.broker_changed(),
-            Ok(()) = findings.changed() => driver.surveyed(&findings.borrow_and_update()),
-            Ok(()) = copy_problem.changed() => driver.problems.copying.clone_from(&copy_problem.borrow_and_update()),
-            Some(request) = requests.recv() => driver.asked(request),
+            Ok(()) = inbox.stop.changed() => {
+                Event::Drain { lease_grace: inbox.stop.borrow_and_update().unwrap_or_default() }
+            }
+            () = broker.changed() => broker_changed(broker.status()),
+            Ok(()) = inbox.findings.changed() => Event::Monitored(inbox.findings.borrow_and_update().clone()),
+            Some((request, caller)) = inbox.requests.recv() => {
+                driver.check_channels();
+                Event::Requested(driver.callers.add(caller), request)
+            }
             () = driver.until_drained() => return,
-        }
+        };
     }
 }
 
@@ -104,194 +94,105 @@ impl Driver<'_> {
     async fn until_drained(&mut self) {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now().into()));
         loop {
-            let now = Instant::now();
-            self.expire_leases(now);
-            while let Some(step) = self.next_step(now) {
-                self.take(step);
+            self.check_channels();
+            while let Some(action) = self.queue.poll_action() {
+                self.perform(action);
             }
-            self.report();
-            if self.dispatch.drained() {
+            let snapshot = self.queue.snapshot();
+            let channel_check = (snapshot.unacked > 0).then(|| Instant::now() + CHANNEL_CHECK);
+            self.context.events.now_at(snapshot);
+            if self.queue.is_drained() {
                 return;
             }
-            let wake_at = self.dispatch.wake_at(now).into_iter().chain(self.leases.next_expiry()).min();
+            let wake_at = self.queue.wake_at().into_iter().chain(channel_check).min();
             // Waking early is harmless, and cheaper than moving the timer for every message.
             if let Some(at) = wake_at.filter(|at| timer.is_elapsed() || *at < timer.deadline().into_std()) {
                 timer.as_mut().reset(at.into());
             }
             poll_fn(|cx| {
-                let timed = wake_at.is_some() && timer.as_mut().poll(cx).is_ready();
-                if self.take_events(cx) || timed { Poll::Ready(()) } else { Poll::Pending }
+                let mut any = wake_at.is_some() && timer.as_mut().poll(cx).is_ready();
+                if any {
+                    self.handle(Event::Tick);
+                }
+                // Prefetch bounds how much can have happened.
+                while let Poll::Ready(event) = self.poll_event(cx) {
+                    self.handle(event);
+                    any = true;
+                }
+                if any { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
         }
     }
 
-    /// Handles all that has happened, and returns whether anything had. Prefetch bounds how much.
-    fn take_events(&mut self, cx: &mut task::Context<'_>) -> bool {
-        let mut any = self.pullers.poll_gone(cx).is_ready();
-        if any {
-            self.pullers_changed();
-        }
-        while let Some(Poll::Ready(delivery)) = self.subscription.as_mut().map(|open| open.poll_next(cx)) {
-            any = true;
-            match delivery {
-                Some(delivery) => self.received(delivery),
-                None => self.subscription_ended(),
+    fn poll_event(&mut self, cx: &mut task::Context<'_>) -> Poll<Event> {
+        for tasks in [&mut self.calls, &mut self.tasks] {
+            if let Poll::Ready(Some(event)) = tasks.poll_next_unpin(cx) {
+                return Poll::Ready(event);
             }
         }
-        while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(cx) {
-            any = true;
-            self.errand_ended(errand);
+        match self.consumers.poll_event(cx) {
+            Poll::Pending => self.callers.poll_hung_up(cx).map(Event::Abandoned),
+            event => event,
         }
-        while let Poll::Ready(Some(progress)) = self.work.poll_next_unpin(cx) {
-            any = true;
-            self.progressed(progress);
-        }
-        any
     }
 
-    fn failing(&self) -> Option<&str> {
-        self.subscription.as_ref()?.problem()
-    }
-
-    fn next_step(&mut self, now: Instant) -> Option<Step<Job>> {
-        // With no consumer left on a channel, nothing announces its loss.
-        if self.subscription.is_none() || self.failing().is_some() {
-            self.dispatch.forget(|job| job.delivery.handle.is_void());
+    fn check_channels(&mut self) {
+        while let Some(channel) = self.consumers.take_lost_channel() {
+            self.handle(Event::ChannelLost(channel));
         }
-        self.dispatch.next_step(now)
     }
 
-    fn take(&mut self, step: Step<Job>) {
+    fn handle(&mut self, event: Event) {
+        match &event {
+            Event::NotSent(ids) | Event::IsolationBusy(ids) => {
+                ids.iter().filter_map(|id| self.spans.remove(id)).for_each(|span| span.discard());
+            }
+            Event::Copied(id, _) => drop(self.copies.remove(id)),
+            _ => {}
+        }
+        self.queue.handle(event, now());
+    }
+
+    fn perform(&mut self, action: Action<AckHandle>) {
         let context = self.context;
-        match step {
-            Step::Probe => self.errands.push(context.app.check().map(Errand::Probed).boxed()),
-            Step::Subscribe { prefetch } => {
-                context.warm_at.send_replace(Instant::now() + MAX_WARMING);
-                // A pull queue starts consumers all the time, and declares all again only after trouble.
-                if context.queue.mode != Mode::Pull || self.problems.consuming.is_some() {
-                    context.topology.invalidate_all();
+        match action {
+            Action::Probe => self.tasks.push(context.shared.app.check().map(Event::Probed).boxed()),
+            Action::Subscribe { prefetch, redeclare } => self.consumers.start(context, prefetch, redeclare),
+            Action::Cancel => self.consumers.cancel(),
+            Action::Call(call) => self.call(call),
+            Action::AbortCalls => self.calls.clear(),
+            Action::Copy(id, raw, target) => {
+                let (copy, abort) = abortable(async move {
+                    let copied = context.copier.copy(&raw, target).await;
+                    Event::Copied(id, copied.map(Proof::of).map_err(|error| error.to_string()))
+                });
+                self.copies.insert(id, abort);
+                self.tasks.push(copy.map(|event| event.unwrap_or(Event::Tick)).boxed());
+            }
+            Action::AbortCopy(id) => self.copies.remove(&id).iter().for_each(AbortHandle::abort),
+            Action::Ack(id, handle, proof) => {
+                self.tasks.push(handle.ack(proof).map(move |written| Event::Acked { id, written }).boxed());
+            }
+            Action::Respond(id, response) => self.callers.reply(id, Reply::Response(response)),
+            Action::Report(report) => self.report(report),
+        }
+    }
+
+    fn report(&mut self, report: Report) {
+        let events = &self.context.events;
+        match report {
+            Report::AttemptEnded(id, verdict) => {
+                if let Some((mut span, verdict)) = self.spans.remove(&id).zip(verdict) {
+                    span.end(verdict);
                 }
-                self.errands.push(subscribe(context, prefetch).map(Errand::Subscribed).boxed())
             }
-            Step::Cancel => {
-                if context.queue.order().is_some() {
-                    context.events.giving_back(self.dispatch.unacked());
-                }
-                self.subscription.iter_mut().for_each(Subscription::cancel);
+            Report::CarriedOut(message, verdict) => events.carried_out(&message, verdict),
+            Report::TakenBack(message) => events.taken_back(&message),
+            Report::CopyFailed { message, error, first_time } => {
+                events.copy_failed(&message, &error, first_time)
             }
-            Step::Move(job) => self.move_to_due(job),
-            Step::HandBack(job) => self.hand_back(job),
-            Step::Call(job, ticket) => self.call(job, ticket),
-            Step::CallWith(jobs, ticket) => self.call_with(jobs, ticket),
+            Report::ClosingChannel(messages) => events.closing_channel(messages),
         }
-    }
-
-    fn subscription_ended(&mut self) {
-        self.problems.consuming = self.failing().map(str::to_owned);
-        self.subscription = None;
-        self.dispatch.unsubscribed(Instant::now());
-        if self.context.queue.limits.in_place {
-            self.work.clear();
-            self.leases.clear();
-            self.holdups.released();
-            self.report_holdups();
-        }
-    }
-
-    fn errand_ended(&mut self, errand: Errand) {
-        let now = Instant::now();
-        if let Errand::Subscribed(result) = &errand {
-            self.context.warm_at.send_replace(if result.is_ok() { now + FIRST_DELIVERIES } else { now });
-        }
-        match errand {
-            Errand::Probed(found) => {
-                self.dispatch.probed(found.is_ok(), now);
-                self.problems.app = found.err();
-            }
-            Errand::Subscribed(Ok(Subscribed::Open(subscription))) => {
-                self.subscription = Some(subscription);
-                (self.problems.consuming, self.problems.topology) = (None, None);
-                self.dispatch.subscribed(now);
-            }
-            Errand::Subscribed(Ok(Subscribed::Standby)) => self.dispatch.stand_by(now),
-            Errand::Subscribed(Ok(Subscribed::Paused)) => {
-                self.dispatch.set_paused(true);
-                self.dispatch.unsubscribed(now);
-            }
-            Errand::Subscribed(Err(error)) => {
-                self.problems.consuming = unless_disconnected(&error);
-                self.dispatch.unsubscribed(now);
-            }
-        }
-    }
-
-    fn broker_changed(&mut self) {
-        let was_connected = self.broker.connected;
-        self.broker = self.context.broker.status();
-        self.dispatch.set_blocked(self.broker.blocked);
-        if self.broker.connected && !was_connected {
-            self.problems.consuming = None;
-            self.dispatch.reconnected(Instant::now());
-        }
-    }
-
-    fn surveyed(&mut self, findings: &Findings) {
-        self.problems.topology = findings.as_ref().err().and_then(unless_disconnected);
-        self.surveyed = findings.is_ok();
-        if let Ok(paused) = findings {
-            self.dispatch.set_paused(*paused);
-            // No new try will show that the trouble is over.
-            if self.dispatch.unasked() {
-                self.problems.consuming = None;
-            }
-        }
-    }
-
-    fn report(&self) {
-        // A pull queue has no consumers most of the time, so their absence says nothing.
-        let unfit =
-            self.context.queue.mode == Mode::Pull && (!self.surveyed || self.problems.consuming.is_some());
-        let cut_off =
-            self.failing().is_some() || (self.subscription.is_none() && (!self.broker.connected || unfit));
-        let state = problems::state(self.dispatch.condition(), cut_off);
-        let problem = self.problems.summary(state, self.dispatch.resting(), &self.broker);
-        let problem = self.failing().or(problem.as_deref());
-        let Self { dispatch, context, .. } = self;
-        context.events.now_at(
-            state,
-            problem,
-            Load { in_flight: dispatch.in_flight(), leased: dispatch.leases(), unacked: dispatch.unacked() },
-        );
-        if !self.holdups.is_empty() {
-            self.report_holdups();
-        }
-    }
-}
-
-async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscribed, Error> {
-    let Context { broker, topology, queue, .. } = context;
-    // Take no message that could not be copied.
-    if !broker.status().connected {
-        return Err(Error::Disconnected);
-    }
-    if context.endangered.receiver_count() > 0 {
-        let problem = "not consuming until a failing copy succeeds, or the broker could delete its message";
-        return Err(Error::Failed(problem.to_owned()));
-    }
-    // Until the last consumer is gone, its messages are not back in their order. Asking this also
-    // spares the broker's log an error for each try at the lock.
-    if queue.order().is_some()
-        && topology.count(queue.name()).await?.is_some_and(|source| source.consumers > 0)
-    {
-        return Ok(Subscribed::Standby);
-    }
-    topology.prepare().await?;
-    if topology.is_paused().await? {
-        return Ok(Subscribed::Paused);
-    }
-    match Subscription::open(&broker.consuming, queue.clone(), prefetch).await {
-        Err(Error::Locked(_)) if queue.order().is_some() => Ok(Subscribed::Standby),
-        opened => opened.map(Subscribed::Open),
     }
 }

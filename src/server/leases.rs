@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::body::typed;
 use super::operation::{JSON, Operation, path_parameter, schema_of};
 use super::{Problem, Sidecar, schemas};
-use crate::app::{Answer, reason};
+use crate::app::reason;
 use crate::message::rfc3339;
-use crate::policy::Decision;
+use crate::policy::{Answer, Decision};
 use crate::relay::Refusal;
 use crate::seconds::Seconds;
 

@@ -1,32 +1,15 @@
 //! What happens to a queue's messages. Each event writes its log line and moves its counters.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use tracing::{debug, error, info, warn};
 
 use super::metrics::{self, Metrics};
-use super::{Depths, HoldupStatus, QueueStatus, State};
-use crate::message::{DeadReason, IdSource, Message};
-
-/// Why an attempt failed.
-#[derive(Clone, Debug)]
-pub struct Cause {
-    /// One of Backstop's own tokens, so that the label has a bound.
-    pub token: String,
-    pub transport_error: Option<String>,
-    /// The retry count that the app saw.
-    pub retry_count: u64,
-    pub retries_left: u64,
-}
-
-/// What a replica has in hand.
-pub struct Load {
-    pub in_flight: usize,
-    pub leased: usize,
-    pub unacked: usize,
-}
+use super::{Depths, QueueStatus};
+use crate::message::{IdSource, Message};
+use crate::policy::{CallResult, DeadReason, Outcome, Verdict};
+use crate::queue::{Sent, Snapshot, State};
 
 pub struct QueueEvents {
     queue: String,
@@ -57,7 +40,7 @@ fn is_followed(message: &Message) -> bool {
 }
 
 impl QueueEvents {
-    pub fn new(metrics: &Metrics, queue: &str, prefetch: usize, broadcast: bool) -> Self {
+    pub fn new(metrics: &Metrics, queue: &str, prefetch: usize, drops_failures: bool) -> Self {
         let outcome = |outcome| metrics.messages.with_label_values(&[queue, outcome]);
         metrics::set(&metrics.prefetch, &[queue], prefetch);
         Self {
@@ -67,7 +50,7 @@ impl QueueEvents {
             retried: outcome("retried"),
             dead_lettered: outcome("dead_lettered"),
             handed_back: outcome("handed_back"),
-            dropped: broadcast.then(|| outcome("dropped")),
+            dropped: drops_failures.then(|| outcome("dropped")),
             copy_failures: metrics.copy_failures.with_label_values(&[queue]),
             failures: metrics.failures.clone(),
             call_duration: metrics.call_duration.with_label_values(&[queue]),
@@ -95,17 +78,16 @@ impl QueueEvents {
         self.lock().depths = depths;
     }
 
-    pub fn held_up_by(&self, holdups: Vec<HoldupStatus>) {
-        self.lock().held_up_by = holdups;
-    }
-
-    pub fn now_at(&self, state: State, problem: Option<&str>, load: Load) {
+    pub fn now_at(&self, snapshot: Snapshot) {
+        let Snapshot { state, problem, in_flight, leased, unacked, blocked_keys } = snapshot;
         let mut status = self.lock();
-        Load { in_flight: status.in_flight, leased: status.leased, unacked: status.unacked } = load;
-        if (status.state, status.problem.as_deref()) == (state, problem) {
+        (status.in_flight, status.leased, status.unacked) = (in_flight, leased, unacked);
+        status.held_up_by = blocked_keys;
+        if (status.state, &status.problem) == (state, &problem) {
             return;
         }
-        (status.state, status.problem) = (state, problem.map(str::to_owned));
+        (status.state, status.problem) = (state, problem);
+        let problem = status.problem.as_deref();
         let (queue, token) = (self.queue.as_str(), state.token());
         match (state, problem) {
             // The moment before the first connection, or between two consumers.
@@ -115,110 +97,97 @@ impl QueueEvents {
         }
     }
 
-    pub fn called(&self, took: Duration) {
-        self.call_duration.observe(took.as_secs_f64());
-    }
-
-    pub fn attempted(&self, message: &Message) {
-        self.retry_count.observe(message.history.retry_count as f64);
-    }
-
-    pub fn accepted(&self, message: &Message) {
-        self.acked.inc();
-        match message.history.retry_count {
-            0 if !is_followed(message) => about!(debug, self, message, 0, "accepted"),
-            count => about!(info, self, message, count, "accepted"),
+    pub fn called(&self, messages: &[Sent], CallResult { answer, took, .. }: &CallResult) {
+        took.inspect(|took| self.call_duration.observe(took.as_secs_f64()));
+        for (index, Sent { message, .. }) in messages.iter().enumerate() {
+            let count = message.history.retry_count;
+            if answer.outcome != Outcome::Unreachable {
+                self.retry_count.observe(count as f64);
+            }
+            let answers = answer.results.get(index).into_iter().chain((index == 0).then_some(answer));
+            for problem in answers.flat_map(|answer| &answer.malformed) {
+                about!(
+                    warn,
+                    self,
+                    message,
+                    count,
+                    problem = problem.as_str(),
+                    "ignored a header of the answer"
+                );
+            }
         }
     }
 
-    pub fn ignored_header(&self, message: &Message, problem: &str) {
-        about!(warn, self, message, message.history.retry_count, problem, "ignored a header of the answer");
-    }
-
-    pub fn unbatched(&self, message: &Message) {
-        about!(info, self, message, message.history.retry_count, "its batch failed; trying it by itself");
-    }
-
-    pub fn dropped(&self, message: &Message, cause: Option<&Cause>, why: DeadReason) {
-        self.dropped.iter().for_each(IntCounter::inc);
-        cause.inspect(|cause| self.failed(cause));
-        let reason = cause.and(message.history.reason.as_deref()).unwrap_or(why.token());
-        let error = cause.and_then(|cause| cause.transport_error.as_deref());
-        about!(error, self, message, 0, reason, error, "dropped a broadcast");
-    }
-
-    pub fn retrying(&self, message: &Message, cause: &Cause, delay: Option<impl ToString>) {
-        self.retried.inc();
-        self.failed(cause);
-        self.retries_left.observe(cause.retries_left as f64);
-        let (reason, error) = (message.history.reason.as_deref(), cause.transport_error.as_deref());
-        let delay = delay.map_or_else(|| "0s".to_owned(), |delay| delay.to_string());
-        about!(warn, self, message, cause.retry_count, reason, error, delay, "will retry");
-    }
-
-    pub fn dead_lettered(&self, message: &Message, cause: Option<&Cause>, why: DeadReason) {
-        self.dead_lettered.inc();
-        cause.inspect(|cause| self.failed(cause));
-        if why == DeadReason::RetriesExhausted {
-            self.retries_left.observe(0.0);
+    /// The message's history already holds the verdict.
+    pub fn carried_out(&self, message: &Message, verdict: Verdict) {
+        let (history, failure) = (&message.history, verdict.failure());
+        let (count, reason) = (history.retry_count, history.reason.as_deref());
+        let error = history.detail.as_deref().filter(|_| failure.is_some_and(|it| it.had_no_answer()));
+        if let Some(failure) = failure {
+            self.failures.with_label_values(&[&self.queue, &failure.to_string()]).inc();
         }
-        let reason = message.history.reason.as_deref();
-        let error = cause.and_then(|cause| cause.transport_error.as_deref());
-        about!(
-            error,
-            self,
-            message,
-            message.history.retry_count,
-            reason,
-            error,
-            dead_reason = why.token(),
-            "dead-lettered"
-        );
-    }
-
-    fn failed(&self, cause: &Cause) {
-        self.failures.with_label_values(&[&self.queue, &cause.token]).inc();
-    }
-
-    pub fn handed_back(&self, message: &Message) {
-        self.handed_back.inc();
-        if message.history.isolated {
-            about!(info, self, message, message.history.retry_count, "handed back to run alone");
-        } else if is_followed(message) {
-            about!(info, self, message, message.history.retry_count, "handed back");
-        } else {
-            about!(debug, self, message, message.history.retry_count, "handed back");
+        match verdict {
+            Verdict::Ack(_) => {
+                self.acked.inc();
+                match count {
+                    0 if !is_followed(message) => about!(debug, self, message, 0, "accepted"),
+                    _ => about!(info, self, message, count, "accepted"),
+                }
+            }
+            Verdict::Retry { wait, retries_left, .. } => {
+                self.retried.inc();
+                self.retries_left.observe(retries_left as f64);
+                let delay = wait.map_or_else(|| "0s".to_owned(), |wait| wait.delay.to_string());
+                about!(warn, self, message, count.saturating_sub(1), reason, error, delay, "will retry");
+            }
+            Verdict::DeadLetter { reason: why, .. } => {
+                self.dead_lettered.inc();
+                if why == DeadReason::RetriesExhausted {
+                    self.retries_left.observe(0.0);
+                }
+                about!(
+                    error,
+                    self,
+                    message,
+                    count,
+                    reason,
+                    error,
+                    dead_reason = why.token(),
+                    "dead-lettered"
+                );
+            }
+            Verdict::Drop { reason: why, .. } => {
+                self.dropped.iter().for_each(IntCounter::inc);
+                let reason = failure.and(reason).unwrap_or(why.token());
+                about!(error, self, message, 0, reason, error, "dropped a broadcast");
+            }
+            Verdict::HandBack { isolated } => {
+                self.handed_back.inc();
+                match (isolated, is_followed(message)) {
+                    (true, _) => about!(info, self, message, count, "handed back to run alone"),
+                    (_, true) => about!(info, self, message, count, "handed back"),
+                    _ => about!(debug, self, message, count, "handed back"),
+                }
+            }
+            Verdict::Unbatch => about!(info, self, message, count, "its batch failed; trying it by itself"),
+            Verdict::Lease(_) => {}
         }
     }
 
-    /// An ordered queue closes its channel.
-    pub fn giving_back(&self, messages: usize) {
-        if messages > 0 {
-            info!(queue = self.queue.as_str(), messages, "giving back what is held, in order");
-        }
+    pub fn closing_channel(&self, messages: usize) {
+        info!(queue = self.queue.as_str(), messages, "giving back what is held, in order");
     }
 
     pub fn copy_failed(&self, message: &Message, error: &str, first_time: bool) {
         self.copy_failures.inc();
+        let count = message.history.retry_count;
         if first_time {
-            about!(
-                warn,
-                self,
-                message,
-                message.history.retry_count,
-                error,
-                "copy failed; holding the message and trying again"
-            );
+            about!(warn, self, message, count, error, "copy failed; holding the message and trying again");
         }
     }
 
     pub fn taken_back(&self, message: &Message) {
-        about!(
-            warn,
-            self,
-            message,
-            message.history.retry_count,
-            "not acked; the broker will deliver it again"
-        );
+        let count = message.history.retry_count;
+        about!(warn, self, message, count, "not acked; the broker will deliver it again");
     }
 }

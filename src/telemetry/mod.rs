@@ -7,9 +7,10 @@ mod publishes;
 mod status;
 mod trace;
 
-pub use events::{Cause, Load, QueueEvents};
+pub use crate::queue::{BlockedKeyStatus, State};
+pub use events::QueueEvents;
 pub use logs::{init_logs, printable};
 pub use metrics::Metrics;
 pub use publishes::PublishCounts;
-pub use status::{BrokerStatus, Depths, HoldupStatus, PublishingStatus, QueueStatus, State, Status};
-pub use trace::{Ending, Span, Tracer};
+pub use status::{BrokerStatus, Depths, PublishingStatus, QueueStatus, Status};
+pub use trace::{Span, Tracer};

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::queue::{BlockedKeyStatus, State};
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
@@ -49,7 +51,7 @@ pub struct QueueStatus {
     pub unacked: usize,
     pub depths: Option<Depths>,
     /// In an ordered queue, the failed messages that others wait for, oldest first.
-    pub held_up_by: Vec<HoldupStatus>,
+    pub held_up_by: Vec<BlockedKeyStatus>,
     /// Counts since this process started.
     pub acked: u64,
     pub retried: u64,
@@ -57,20 +59,6 @@ pub struct QueueStatus {
     pub handed_back: u64,
     /// Broadcasts that failed.
     pub dropped: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct HoldupStatus {
-    pub id: String,
-    pub key: Option<String>,
-    /// The retry that comes next.
-    pub retry_count: u64,
-    pub reason: Option<String>,
-    pub detail: Option<String>,
-    pub next_attempt_at: String,
-    /// Messages of its key that this replica holds.
-    pub behind: usize,
 }
 
 /// Messages ready, and consumers, as the broker last counted them for all replicas.
@@ -83,45 +71,4 @@ pub struct Depths {
     pub dead: u64,
     pub source_consumers: u64,
     pub due_consumers: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Consuming,
-    Braked,
-    AppAway,
-    Paused,
-    Standby,
-    #[default]
-    Disconnected,
-    Draining,
-}
-
-impl State {
-    pub const ALL: [Self; 7] = [
-        Self::Consuming,
-        Self::Braked,
-        Self::AppAway,
-        Self::Paused,
-        Self::Standby,
-        Self::Disconnected,
-        Self::Draining,
-    ];
-
-    pub fn token(self) -> &'static str {
-        match self {
-            Self::Consuming => "consuming",
-            Self::Braked => "braked",
-            Self::AppAway => "app_away",
-            Self::Paused => "paused",
-            Self::Standby => "standby",
-            Self::Disconnected => "disconnected",
-            Self::Draining => "draining",
-        }
-    }
-
-    pub fn is_ready(self) -> bool {
-        matches!(self, Self::Consuming | Self::Braked | Self::Paused | Self::Standby)
-    }
 }

@@ -1,7 +1,6 @@
 //! A message in Backstop's hands, and the only way to let the broker forget it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -9,22 +8,10 @@ use lapin::ChannelStatus;
 
 use super::channel::ConsumingChannel;
 use crate::broker::transport::RawDelivery;
-use crate::message::{Arrival, Custody, Lane, Message, Properties, RawMessage, Route, Value, wire};
+use crate::message::{Arrival, Custody, Delivery, Lane, Message, Properties, RawMessage, Route, Value, wire};
 
 /// Where the properties of an undecodable message are kept, as they were encoded.
 const RAW_PROPERTIES: &str = "x-original-properties";
-
-const LOSS_CHECK: Duration = Duration::from_millis(500);
-
-pub struct Delivery {
-    pub message: Message,
-    pub lane: Lane,
-    pub redelivered: bool,
-    /// How often a quorum queue has taken this delivery back.
-    pub returns: u64,
-    pub undecodable: bool,
-    pub handle: AckHandle,
-}
 
 /// Dropping a handle acks nothing. There is no nack: that would count towards a delivery limit.
 pub struct AckHandle {
@@ -37,26 +24,23 @@ pub struct AckHandle {
 #[derive(Clone)]
 pub struct ChannelWatch(ChannelStatus);
 
-#[allow(dead_code)]
 impl ChannelWatch {
     pub fn is_lost(&self) -> bool {
         !self.0.connected()
     }
 }
 
-impl Delivery {
-    /// It keeps going back to a source queue that may delete it at a delivery limit.
-    pub fn is_endangered(&self) -> bool {
-        self.lane == Lane::Source && self.returns > 1
-    }
-
-    pub(super) fn new(raw: RawDelivery, queue: &str, lane: Lane, channel: &Arc<ConsumingChannel>) -> Self {
-        let redelivered = raw.redelivered;
-        let Taken { raw, route, undecodable, handle } = Taken::new(raw, channel);
-        let returns = raw.delivery_count().filter(|_| redelivered).unwrap_or(0);
-        let message = Message::read(raw, Arrival { queue, lane, route, redelivered }, generated_id);
-        Self { message, lane, redelivered, returns, undecodable, handle }
-    }
+pub(super) fn delivery(
+    raw: RawDelivery,
+    queue: &str,
+    lane: Lane,
+    channel: &Arc<ConsumingChannel>,
+) -> Delivery<AckHandle> {
+    let redelivered = raw.redelivered;
+    let Taken { raw, route, undecodable, handle } = Taken::new(raw, channel);
+    let returns = raw.delivery_count().filter(|_| redelivered).unwrap_or(0);
+    let message = Message::read(raw, Arrival { queue, lane, route, redelivered }, generated_id);
+    Delivery { message, lane, redelivered, returns, undecodable, channel: channel.id, handle }
 }
 
 /// For a message that has no id of its own.
@@ -97,28 +81,10 @@ pub async fn ack_proven(handles: Vec<AckHandle>, proofs: Vec<Option<impl Custody
 impl AckHandle {
     /// Returns false if the broker had already taken the message back.
     pub async fn ack(self, _proof: impl Custody) -> bool {
-        !self.is_void() && self.channel.acks.ack(self.tag).await
+        self.channel.amqp.status().connected() && self.channel.acks.ack(self.tag).await
     }
 
-    /// The channel is gone, so the broker has the message again.
-    pub fn is_void(&self) -> bool {
-        !self.channel.amqp.status().connected()
-    }
-
-    /// Unique in the process, unlike the channel's number.
-    #[allow(dead_code)]
-    pub fn channel_id(&self) -> u64 {
-        self.channel.id
-    }
-
-    #[allow(dead_code)]
     pub fn watch_channel(&self) -> ChannelWatch {
         ChannelWatch(self.channel.amqp.status().clone())
-    }
-
-    pub async fn voided(&self) {
-        while !self.is_void() {
-            tokio::time::sleep(LOSS_CHECK).await;
-        }
     }
 }

@@ -8,7 +8,7 @@ mod queue_reader;
 mod subscription;
 
 pub use channel::ACK_LINGER;
-pub use delivery::{AckHandle, ChannelWatch, Delivery, Taken, ack_proven, generated_id};
+pub use delivery::{AckHandle, ChannelWatch, Taken, ack_proven, generated_id};
 pub use lock::Lock;
 pub use queue_reader::QueueReader;
 pub use subscription::Subscription;

@@ -7,13 +7,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::channel::{ACK_LINGER, ConsumingChannel, poll_delivery};
-use super::delivery::Delivery;
+use super::delivery::{AckHandle, delivery};
 use super::lock::Lock;
 use crate::broker::error::{Error, describe};
 use crate::broker::topology::source_name;
 use crate::broker::transport::{Connection, Inbox, Link};
 use crate::config::{Mode, Queue, Target};
-use crate::message::Lane;
+use crate::message::{Delivery, Lane};
 
 const CONSUMER_TAG: &str = "backstop";
 
@@ -96,7 +96,7 @@ impl Subscription {
         if std::mem::replace(&mut self.cancelling, true) {
             return;
         }
-        if !self.queue.limits.in_place {
+        if self.queue.has_retry_queues() {
             return self.consumers.iter().for_each(LaneConsumer::cancel);
         }
         let (consumer, lock, linger) = (self.consumers.pop(), self.lock.take(), self.problem.is_none());
@@ -127,17 +127,12 @@ impl Subscription {
     }
 
     /// `None` once both consumers have ended. If one ends by itself, the other is cancelled.
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Box<Delivery>>> {
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Box<Delivery<AckHandle>>>> {
         let mut index = 0;
         while let Some(LaneConsumer { lane, channel, inbox, amqp }) = self.consumers.get_mut(index) {
             let cause = match poll_delivery(inbox, amqp, cx) {
                 Poll::Ready(Ok(raw)) => {
-                    return Poll::Ready(Some(Box::new(Delivery::new(
-                        raw,
-                        self.queue.name(),
-                        *lane,
-                        channel,
-                    ))));
+                    return Poll::Ready(Some(Box::new(delivery(raw, self.queue.name(), *lane, channel))));
                 }
                 Poll::Ready(Err(Some(error))) => describe(&error),
                 Poll::Ready(Err(None)) => "the broker cancelled the consumer".to_owned(),

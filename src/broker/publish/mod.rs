@@ -7,6 +7,5 @@ mod copier;
 mod publisher;
 
 pub use bulk::BulkPublisher;
-pub use confirm::Confirmed;
 pub use copier::Copier;
 pub use publisher::{PublishError, Publisher, Refusal};

@@ -2,10 +2,9 @@
 
 use hyper::HeaderMap;
 
-use crate::app::{Answer, Called};
 use crate::config::{Queue, Target};
 use crate::message::{MAX_DETAIL_BYTES, clipped};
-use crate::policy::{Outcome, Reply, Verdict};
+use crate::policy::{Answer, CallResult, Failure, Outcome, Reply, Verdict};
 use crate::telemetry::printable;
 
 const SHOWN_BYTES: usize = 1024;
@@ -22,7 +21,8 @@ pub(super) fn show(mark: char, headers: &HeaderMap, body: &[u8]) -> String {
     lines.map(|line| format!("{mark} {}", printable(&line)).trim_end().to_owned() + "\n").collect()
 }
 
-pub(super) fn answer(Called { answer, took, ailment, .. }: &Called, queue: &Queue) -> String {
+pub(super) fn answer(result: &CallResult, headers: &HeaderMap, queue: &Queue) -> String {
+    let CallResult { answer, took, health_problem, .. } = result;
     let status = match answer.outcome {
         Outcome::Answered(reply) => Some(reply.status),
         Outcome::Leased(_) => Some(202),
@@ -31,11 +31,7 @@ pub(super) fn answer(Called { answer, took, ailment, .. }: &Called, queue: &Queu
     let mut text = match status {
         Some(status) => {
             let millis = took.unwrap_or_default().as_millis();
-            format!(
-                "< {} after {millis} ms\n{}",
-                status,
-                show('<', &answer.headers, answer.detail.as_bytes())
-            )
+            format!("< {} after {millis} ms\n{}", status, show('<', headers, answer.detail.as_bytes()))
         }
         _ => format!("No answer: {}\n", printable(&answer.detail)),
     };
@@ -50,30 +46,26 @@ pub(super) fn answer(Called { answer, took, ailment, .. }: &Called, queue: &Queu
         );
     }
     text.extend(answer.malformed.iter().map(|problem| format!("Ignored: {}\n", printable(problem))));
-    text.extend(ailment.iter().map(|problem| format!("Unhealthy: {}\n", printable(problem))));
+    text.extend(health_problem.iter().map(|problem| format!("Unhealthy: {}\n", printable(problem))));
     text
 }
 
-pub(super) fn describe(verdict: &Verdict, answer: &Answer, queue: &Queue) -> String {
-    let reason = |failure: &dyn ToString| answer.reason.clone().unwrap_or_else(|| failure.to_string());
+pub(super) fn describe(verdict: Verdict, answer: &Answer, queue: &Queue) -> String {
+    let reason =
+        answer.reason.clone().or(verdict.failure().as_ref().map(Failure::to_string)).unwrap_or_default();
     match verdict {
         Verdict::Ack(_) => "ack".to_owned(),
-        Verdict::Retry { failure, wait, .. } => format!(
+        Verdict::Retry { wait, .. } => format!(
             "retry in {}, for {}",
             wait.map_or("0s".to_owned(), |wait| wait.delay.to_string()),
-            reason(failure)
+            reason
         ),
-        Verdict::Lease(term) => format!("leased for {}", humantime::format_duration(*term)),
-        Verdict::DeadLetter { failure, .. } if queue.broadcast().is_some() => {
-            format!("drop the broadcast, for {}", reason(failure))
+        Verdict::Lease(term) => format!("leased for {}", humantime::format_duration(term)),
+        Verdict::Drop { .. } => {
+            format!("drop the broadcast, for {}", reason)
         }
-        Verdict::DeadLetter { failure, reason: why } => {
-            format!(
-                "dead-letter to {} as {}, for {}",
-                queue.names.queue(Target::Dead),
-                why.token(),
-                reason(failure)
-            )
+        Verdict::DeadLetter { reason: why, .. } => {
+            format!("dead-letter to {} as {}, for {}", queue.names.queue(Target::Dead), why.token(), reason)
         }
         Verdict::HandBack { .. } | Verdict::Unbatch => {
             "no attempt; the app is away, and the message would wait for it".to_owned()

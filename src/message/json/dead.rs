@@ -72,7 +72,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::message::{DeadReason, Origin, Route, Table, Value, arbitrary, wire};
+    use crate::message::{Origin, Route, Table, Value, arbitrary, wire};
 
     fn read(raw: RawMessage) -> Option<DeadLetter> {
         DeadLetter::read(raw, Route::default(), "orders")
@@ -102,7 +102,7 @@ mod tests {
         fn an_export_imports_as_the_same_bytes(mut message in arbitrary::message(), detail in ".{0,40}") {
             let at = SystemTime::UNIX_EPOCH + std::time::Duration::from_millis(1_700_000_000_123);
             message.history.record_failure("http-500".to_owned(), &detail, at);
-            let dead = message.copy("orders", Some(DeadReason::Rejected));
+            let dead = message.copy("orders", Some("rejected"));
             for stored in [dead.clone(), dead.wrapped(500)] {
                 let back = through_a_file(&read(stored).unwrap());
                 prop_assert_eq!(wire::encode(&back.properties), wire::encode(&dead.properties));

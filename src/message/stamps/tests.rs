@@ -85,7 +85,7 @@ fn a_dead_letter_moved_back_by_hand_starts_again_under_its_id() {
     let mut dead = read(raw(&[(COUNT, Value::I64(16))]), arrival(Lane::Source));
     dead.id.value = "kept".into();
     dead.route.routing_key = "order.paid".into();
-    let moved = read(dead.copy("orders", Some(DeadReason::RetriesExhausted)), arrival(Lane::Source));
+    let moved = read(dead.copy("orders", Some("retries-exhausted")), arrival(Lane::Source));
     assert_eq!(moved.history, History::default());
     assert_eq!((moved.id, moved.route), (dead.id, dead.route));
 }

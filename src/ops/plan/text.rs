@@ -5,9 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use super::attempts::{AttemptPlan, PlannedRetry, conditions};
 use super::modes::{mode_in_words, publishing_in_words};
 use super::queues::{Declared, dead_letter_queue, held_per_replica};
-use crate::config::{Config, Handling, Mode, Order, Queue};
+use crate::config::{Config, Handling, Limits, Mode, Order, Queue};
 use crate::ops::words::{counted, spelled};
-use crate::policy::Limits;
 use crate::telemetry::printable;
 
 const NAMES_PER_LINE: usize = 4;

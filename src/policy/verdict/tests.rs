@@ -12,7 +12,8 @@ fn policy(max_retries: u16) -> Policy {
 }
 
 fn failed_reply() -> impl Strategy<Value = Reply> {
-    let action = prop::option::weighted(0.2, prop::sample::select(&[Action::Retry, Action::DeadLetter]));
+    let action =
+        prop::option::weighted(0.2, prop::sample::select(&[ActionHeader::Retry, ActionHeader::DeadLetter]));
     (200..600u16, action, prop::option::of(any::<u64>())).prop_map(|(status, action, seconds)| Reply {
         status,
         action,
@@ -22,9 +23,9 @@ fn failed_reply() -> impl Strategy<Value = Reply> {
 }
 
 fn failed_call() -> impl Strategy<Value = Outcome> {
-    let word = prop::sample::select(&[Decision::Retry(None), Decision::DeadLetter, Decision::Missing]);
+    let decision = prop::sample::select(&[Decision::Retry(None), Decision::DeadLetter, Decision::Missing]);
     let silence = prop::sample::select(&[Outcome::TimedOut, Outcome::Broken, Outcome::LeaseExpired]);
-    prop_oneof![failed_reply().prop_map(Outcome::Answered), word.prop_map(Outcome::Told), silence]
+    prop_oneof![failed_reply().prop_map(Outcome::Answered), decision.prop_map(Outcome::Told), silence]
 }
 
 fn circumstances() -> impl Strategy<Value = Circumstances> {
@@ -109,32 +110,40 @@ proptest! {
 #[test]
 fn listed_statuses_are_final_and_all_others_retry() {
     let judge = |status| policy(3).judge(&History::default(), Outcome::status(status), CALM, NOW);
-    let (failure, reason) = (Failure::Status(422), DeadReason::Rejected);
+    let (failure, reason) = (Some(Failure::Status(422)), DeadReason::Rejected);
     assert_eq!(judge(422), Verdict::DeadLetter { failure, reason });
     for status in [302, 404, 429, 500] {
         let (failure, delay) = (Failure::Status(status), Delay::seconds(1));
         assert_eq!(
             judge(status),
-            Verdict::Retry { failure, wait: Some(Wait { delay, queue: delay }), isolated: false }
+            Verdict::Retry {
+                failure,
+                wait: Some(Wait { delay, queue: delay }),
+                isolated: false,
+                retries_left: 3
+            }
         );
     }
 }
 
 #[test]
 fn a_break_counts_only_alone_and_outside_a_drain() {
-    let marked = History { isolated: true, ..History::default() };
+    let isolated = History { isolated: true, ..History::default() };
     let judge = |history, around| policy(3).judge(history, Outcome::Broken, around, NOW);
     let fresh = History::default();
     assert!(matches!(judge(&fresh, CALM), Verdict::Retry { isolated: true, .. }));
     let excused = Verdict::HandBack { isolated: true };
     assert_eq!(judge(&fresh, Circumstances { alone: false, ..CALM }), excused);
-    assert_eq!(judge(&marked, Circumstances { draining: true, ..CALM }), excused);
+    assert_eq!(judge(&isolated, Circumstances { draining: true, ..CALM }), excused);
 }
 
 #[test]
 fn a_lease_that_runs_out_is_due_at_once_and_free_in_a_drain() {
     let judge = |around| policy(3).judge(&History::default(), Outcome::LeaseExpired, around, NOW);
-    assert_eq!(judge(CALM), Verdict::Retry { failure: Failure::LeaseExpired, wait: None, isolated: false });
+    assert_eq!(
+        judge(CALM),
+        Verdict::Retry { failure: Failure::LeaseExpired, wait: None, isolated: false, retries_left: 3 }
+    );
     assert_eq!(judge(Circumstances { draining: true, ..CALM }), Verdict::HandBack { isolated: false });
 }
 
@@ -145,6 +154,6 @@ fn no_retry_is_set_or_made_past_the_max_age() {
     let after = |seconds| NOW + Duration::from_secs(seconds);
     let judge = |seconds| policy.judge(&history, Outcome::TimedOut, CALM, after(seconds));
     assert!(matches!(judge(8), Verdict::Retry { .. }));
-    assert_eq!(judge(9), Verdict::DeadLetter { failure: Failure::Timeout, reason: DeadReason::TooOld });
+    assert_eq!(judge(9), Verdict::DeadLetter { failure: Some(Failure::Timeout), reason: DeadReason::TooOld });
     assert_eq!([10, 11].map(|seconds| policy.is_too_old(&history, after(seconds))), [false, true]);
 }

@@ -1,183 +1,87 @@
-//! The driver's work at the start of an attempt: a call, a batch, or a handout to a puller.
+//! Takes a call's messages to the app: in a POST, or in the answer to a pull request.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
-use futures_util::FutureExt;
+use tokio::sync::oneshot;
 
-use super::Driver;
-use super::messages::{Job, Progress};
-use crate::app::{Answer, Bundle, Called, Content, Extras};
-use crate::broker::Delivery;
-use crate::config::{Handling, Mode};
-use crate::message::DeadReason;
-use crate::policy::{MAX_INTERRUPTIONS, Outcome, Ticket};
-use crate::relay::pullers::Handout;
-use crate::relay::receipt::Receipt;
-use crate::relay::settle::Fate;
-use crate::relay::wall_time;
-use crate::telemetry::Span;
-
-/// How long a marked message steps aside while another queue's marked call runs.
-const STEP_ASIDE: Duration = Duration::from_millis(500);
+use super::{Driver, Event};
+use crate::app::{Bundle, Content, Extras};
+use crate::config::Handling;
+use crate::policy::{CallResult, Outcome};
+use crate::queue::{Call, DeliveryId, Recipient, RequestId, Sent};
+use crate::relay::replies::{Handout, Reply};
 
 const MAX_HANDOUT_BYTES: usize = 4 * 1024 * 1024;
 
-/// A message that is with the app.
-pub(super) struct Attempt {
-    pub job: Job,
-    pub receipt: Receipt,
-    pub began: Instant,
-    /// It went out with others.
-    pub shared: bool,
-    pub span: Option<Box<Span>>,
-}
-
-impl Attempt {
-    /// The app has not seen it after all.
-    fn withdraw(self) -> Job {
-        self.span.into_iter().for_each(|span| span.discard());
-        self.job
-    }
-
-    fn extras<'a>(&'a self, receipt: &'a str, lease_expires_at: Option<SystemTime>) -> Extras<'a> {
-        Extras { receipt, lease_expires_at, span: self.span.as_deref().map(Span::context) }
-    }
+fn ids(messages: &[Sent]) -> Vec<DeliveryId> {
+    messages.iter().map(|sent| sent.receipt.delivery).collect()
 }
 
 impl<'a> Driver<'a> {
-    fn attempt(&self, job: Job) -> Attempt {
-        let span = self.context.tracer.attempt(self.context.queue.name(), &job.delivery.message);
-        Attempt { job, receipt: Receipt::new(self.context.index), began: Instant::now(), shared: false, span }
-    }
-
-    pub(super) fn call(&mut self, job: Job, ticket: Ticket) {
-        let Some(job) = self.unless_dead(job) else { return self.dispatch.call_dropped(ticket) };
-        let queue = &self.context.queue;
-        let handling = queue.handling(&job.delivery.message);
-        self.post(vec![self.attempt(job)], ticket, handling, move |attempts| {
-            let attempt = attempts.first()?;
-            let (message, receipt) = (&attempt.job.delivery.message, attempt.receipt.to_string());
-            Some(Content::of(queue, handling, message, attempt.extras(&receipt, None), SystemTime::now()))
-        });
-    }
-
-    pub(super) fn call_with(&mut self, jobs: Vec<Job>, ticket: Ticket) {
-        let queue = &self.context.queue;
-        let Mode::Batch(batch) = queue.mode else { return self.hand_out(jobs, ticket) };
-        let (attempts, bundle) = self.bundle(jobs, batch.max_bytes, None);
-        if attempts.is_empty() {
-            return self.dispatch.call_dropped(ticket);
-        }
-        self.post(attempts, ticket, &queue.usual, |_| {
-            Some(Content::of_batch(queue, bundle, SystemTime::now()))
-        });
-    }
-
-    fn hand_out(&mut self, jobs: Vec<Job>, ticket: Ticket) {
-        let jobs: Vec<_> = jobs.into_iter().filter_map(|job| self.unless_dead(job)).collect();
-        let Some(puller) = (!jobs.is_empty()).then(|| self.take_puller()).flatten() else {
-            return self.not_called(jobs, ticket);
-        };
-        let until = Instant::now() + puller.lease.unwrap_or(self.context.queue.usual.timeout);
-        let (attempts, bundle) = self.bundle(jobs, MAX_HANDOUT_BYTES, Some(until));
-        self.offer(&attempts);
-        let (handout, claimed) = Handout::new(bundle.into_json());
-        puller.answer.send(handout).ok();
-        self.work.push(
-            claimed
-                .map(move |claimed| Progress::HandedOut(attempts, ticket, claimed.ok().map(|()| until)))
-                .boxed(),
-        );
-    }
-
-    /// `until` is the end of the leases, or `None` if the puller hung up.
-    pub(super) fn handed_out(&mut self, attempts: Vec<Attempt>, ticket: Ticket, until: Option<Instant>) {
-        let Some(until) = until else {
-            attempts.iter().for_each(|attempt| drop(self.leases.call_ended(attempt.receipt, false)));
-            return self.not_called(attempts.into_iter().map(Attempt::withdraw), ticket);
-        };
-        let outcome = Outcome::Leased(until.saturating_duration_since(Instant::now()));
-        let answer = Answer::none(outcome, String::new());
-        self.call_ended(attempts, ticket, Called { answer, took: None, ailment: None, alone: true });
-    }
-
-    fn not_called(&mut self, jobs: impl IntoIterator<Item = Job>, ticket: Ticket) {
-        self.dispatch.call_dropped(ticket);
-        jobs.into_iter().for_each(|job| self.put_back(job, Instant::now()));
-    }
-
-    /// Dead-letters a message whose time is up, instead of returning it.
-    fn unless_dead(&mut self, mut job: Job) -> Option<Job> {
-        let queue = &self.context.queue;
-        let Delivery { message, returns, .. } = &mut *job.delivery;
-        // An ordered queue's are judged here, in their turn, so that they reach the DLQ in order.
-        let reason = if queue.order().is_some() && *returns >= MAX_INTERRUPTIONS {
-            DeadReason::Interrupted
-        } else if queue.handling(message).policy.is_too_old(&message.history, SystemTime::now()) {
-            DeadReason::TooOld
-        } else {
-            return Some(job);
-        };
-        message.history.withdraw_retry();
-        self.settle(job.delivery, Some(job.place), Fate::DeadLetter(None, reason));
-        None
-    }
-
-    /// Those that do not fit wait for the next one.
-    fn bundle(&mut self, jobs: Vec<Job>, max_bytes: usize, lease: Option<Instant>) -> (Vec<Attempt>, Bundle) {
-        let (mut attempts, mut bundle, mut full) =
-            (Vec::with_capacity(jobs.len()), Bundle::new(max_bytes), false);
-        let mut rest = Vec::new();
-        for job in jobs {
-            let Some(job) = self.unless_dead(job) else { continue };
-            let attempt = self.attempt(job);
-            let lease_expires_at = lease.map(|until| wall_time(until.min(self.limit(&attempt))));
-            let receipt = attempt.receipt.to_string();
-            let extras = attempt.extras(&receipt, lease_expires_at);
-            full = full || !bundle.add(&self.context.queue, &attempt.job.delivery.message, extras);
-            if full { rest.push(attempt.withdraw()) } else { attempts.push(attempt) }
-        }
-        let shared = attempts.len() > 1;
-        attempts.iter_mut().for_each(|attempt| attempt.shared = shared);
-        rest.into_iter().for_each(|job| self.put_back(job, Instant::now()));
-        (attempts, bundle)
-    }
-
-    /// When the app must be done with a message.
-    pub(super) fn limit(&self, attempt: &Attempt) -> Instant {
-        let limits = &self.context.queue.limits;
-        (attempt.job.received_at + limits.max_hold).min(attempt.began + limits.max_lease)
-    }
-
-    fn offer(&mut self, attempts: &[Attempt]) {
-        for attempt in attempts {
-            self.leases.offer(attempt.receipt, self.limit(attempt), attempt.began);
-        }
-    }
-
-    fn post(
-        &mut self,
-        attempts: Vec<Attempt>,
-        ticket: Ticket,
-        handling: &'a Handling,
-        content: impl FnOnce(&[Attempt]) -> Option<Content> + Send + 'a,
-    ) {
-        let context = self.context;
-        let marked = attempts.iter().any(|attempt| attempt.job.delivery.message.history.isolated);
-        let turn = marked.then(|| context.app.marked_turn());
-        if matches!(turn, Some(None)) {
-            self.dispatch.call_dropped(ticket);
-            for job in attempts.into_iter().map(Attempt::withdraw) {
-                self.work.push(tokio::time::sleep(STEP_ASIDE).map(|()| Progress::SteppedAside(job)).boxed());
+    pub(super) fn call(&mut self, Call { mut messages, recipient }: Call) {
+        let (queue, tracer) = (&self.context.queue, &self.context.shared.tracer);
+        let span = |sent: &Sent| Some((sent.receipt.delivery, tracer.attempt(queue.name(), &sent.message)?));
+        self.spans.extend(messages.iter().filter_map(span));
+        match recipient {
+            Recipient::Handler => {
+                let Some(sent) = messages.first() else { return };
+                let (handling, receipt) = (queue.handling(&sent.message), sent.receipt.to_string());
+                let extras = self.extras(sent, &receipt);
+                let content = Content::of(queue, handling, &sent.message, extras, SystemTime::now());
+                self.post(messages, handling, content);
             }
-            return;
+            Recipient::BatchHandler { max_bytes } => {
+                let bundle = self.bundle(&mut messages, max_bytes);
+                self.post(messages, &queue.usual, Content::of_batch(queue, bundle, SystemTime::now()));
+            }
+            Recipient::Puller { request, leased_until } => self.hand_out(messages, request, leased_until),
         }
-        self.offer(&attempts);
-        self.work.push(Box::pin(async move {
-            let content = || content(&attempts).unwrap_or_default();
-            let called = context.app.call(&context.queue, handling, marked, content).await;
-            drop(turn);
-            Progress::CallEnded(attempts, ticket, Box::new(called))
+    }
+
+    fn extras<'b>(&'b self, sent: &Sent, receipt: &'b str) -> Extras<'b> {
+        let span = self.spans.get(&sent.receipt.delivery).map(|span| span.context());
+        Extras { receipt, lease_expires_at: sent.lease_expires_at, span }
+    }
+
+    /// Leaves in `messages` those that fit.
+    fn bundle(&mut self, messages: &mut Vec<Sent>, max_bytes: usize) -> Bundle {
+        let mut bundle = Bundle::new(max_bytes);
+        let fits = |sent: &&Sent| {
+            bundle.add(&self.context.queue, &sent.message, self.extras(sent, &sent.receipt.to_string()))
+        };
+        let fitting = messages.iter().take_while(fits).count();
+        self.handle(Event::NotSent(ids(&messages.split_off(fitting))));
+        bundle
+    }
+
+    fn post(&mut self, messages: Vec<Sent>, handling: &'a Handling, content: Content) {
+        let (context, app) = (self.context, &self.context.shared.app);
+        let isolated = messages.iter().any(|sent| sent.message.history.isolated);
+        let lock = isolated.then(|| app.isolation_lock());
+        if matches!(lock, Some(None)) {
+            return self.handle(Event::IsolationBusy(ids(&messages)));
+        }
+        self.calls.push(Box::pin(async move {
+            let result = app.call(&context.queue, handling, isolated, content).await;
+            drop(lock);
+            context.events.called(&messages, &result);
+            Event::CallEnded(ids(&messages), result)
+        }));
+    }
+
+    fn hand_out(&mut self, mut messages: Vec<Sent>, request: RequestId, leased_until: Instant) {
+        let json = self.bundle(&mut messages, MAX_HANDOUT_BYTES).into_json();
+        let (claimed, claim) = oneshot::channel();
+        self.callers.reply(request, Reply::Messages(Handout { json, claimed }));
+        let events = &self.context.events;
+        self.calls.push(Box::pin(async move {
+            if claim.await.is_err() {
+                return Event::NotSent(ids(&messages));
+            }
+            let term = leased_until.saturating_duration_since(Instant::now());
+            let result = CallResult::without_call(Outcome::Leased(term), String::new());
+            events.called(&messages, &result);
+            Event::CallEnded(ids(&messages), result)
         }));
     }
 }

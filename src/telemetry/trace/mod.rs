@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-pub use span::{Ending, Span};
+pub use span::Span;
 
 use crate::message::Message;
 use export::Pipeline;

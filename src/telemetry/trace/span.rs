@@ -12,18 +12,8 @@ use opentelemetry_sdk::trace::{SamplingDecision, SpanData};
 use ring::digest;
 
 use super::export::Pipeline;
-use crate::message::{DeadReason, Message, TraceContext};
-use crate::telemetry::Cause;
-
-/// The verdict on an attempt.
-pub enum Ending<'a> {
-    Acked,
-    Retried(&'a Cause),
-    DeadLettered(Option<&'a Cause>, DeadReason),
-    Dropped(Option<&'a Cause>),
-    HandedBack,
-    Unbatched,
-}
+use crate::message::{Message, TraceContext};
+use crate::policy::{DeadReason, Failure, Verdict};
 
 /// One that is dropped with no verdict is exported too, because the app's spans name it as their parent.
 pub struct Span {
@@ -82,27 +72,28 @@ impl Span {
         self.data = None;
     }
 
-    pub fn end(&mut self, ending: Ending) {
-        let (outcome, cause, dead_reason) = match ending {
-            Ending::Acked => ("acked", None, None),
-            Ending::Retried(cause) => ("retried", Some(cause), None),
-            Ending::DeadLettered(cause, reason) => ("dead_lettered", cause, Some(reason)),
-            Ending::Dropped(cause) => ("dropped", cause, None),
-            Ending::HandedBack => ("handed_back", None, None),
-            Ending::Unbatched => ("unbatched", None, None),
+    pub fn end(&mut self, verdict: Verdict) {
+        let outcome = match verdict {
+            Verdict::Ack(_) => "acked",
+            Verdict::Retry { .. } => "retried",
+            Verdict::DeadLetter { .. } => "dead_lettered",
+            Verdict::Drop { .. } => "dropped",
+            Verdict::HandBack { .. } => "handed_back",
+            Verdict::Unbatch => "unbatched",
+            Verdict::Lease(_) => return,
         };
-        self.finish(outcome, cause.map(|cause| &*cause.token), dead_reason);
+        self.finish(outcome, verdict.failure(), verdict.dead_reason());
     }
 
-    fn finish(&mut self, outcome: &'static str, error_type: Option<&str>, dead_reason: Option<DeadReason>) {
+    fn finish(&mut self, outcome: &'static str, failure: Option<Failure>, dead_reason: Option<DeadReason>) {
         let Some(mut data) = self.data.take() else { return };
         data.end_time = data.start_time + self.started.elapsed();
         data.attributes.push(KeyValue::new("backstop.outcome", outcome));
         data.attributes
             .extend(dead_reason.map(|reason| KeyValue::new("backstop.dead_reason", reason.token())));
-        if let Some(error_type) = error_type {
-            data.attributes.push(KeyValue::new("error.type", error_type.to_owned()));
-            data.status = Status::error(error_type.to_owned());
+        if let Some(error_type) = failure.map(|failure| failure.to_string()) {
+            data.attributes.push(KeyValue::new("error.type", error_type.clone()));
+            data.status = Status::error(error_type);
         }
         self.pipeline.submit(data);
     }

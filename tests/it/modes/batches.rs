@@ -1,5 +1,7 @@
 //! Several messages in one call, and a result for each.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use serde_json::Value as Json;
 
 use crate::support::*;
@@ -163,4 +165,26 @@ fn a_batch_whose_lease_runs_out_dead_letters_only_what_was_tried_singly() {
     let sidecar = ten(&vhost, &app, json!({"maxRetries": 1}));
     assert_eq!(vhost.take(DLQ).stamp("x-retry-id"), "6");
     sidecar.await_status("acked", 9);
+}
+
+#[test]
+fn a_message_of_a_lost_channel_is_not_sent_again_when_its_call_fails() {
+    let (gate, vhost) = (Gate::default(), Vhost::with("quorum"));
+    let (held, calls) = (gate.clone(), AtomicUsize::new(0));
+    let app = App::running(move |_| {
+        let is_first = calls.fetch_add(1, SeqCst) == 0;
+        is_first.then(|| held.pass()).map_or(Reply::Status(200), |()| Reply::Status(500))
+    });
+    vhost.send_backlog(2);
+    let proxy = Proxy::to(vhost.node.amqp_port());
+    let policy = json!({"batch": {"maxSize": 2, "maxWait": "10s"}, "retry": {"maxRetries": 0}});
+    let sidecar = Setup::between(vhost.url_via(proxy.port()).into(), &app.url(), json!({Q: policy})).ready();
+    app.await_calls(1);
+    proxy.cut();
+    sidecar.await_status("acked", 2);
+
+    // With no retry left, each would now be tried by itself.
+    gate.open();
+    sidecar.await_status("unacked", 0);
+    assert_eq!(sizes(&app).iter().sum::<usize>(), 4);
 }

@@ -1,0 +1,84 @@
+//! What the machine has the relay do.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use super::{DeliveryId, Proof, Receipt, RequestId, Target};
+use crate::message::{Message, RawMessage};
+use crate::policy::Verdict;
+
+/// The comments name the event that follows.
+pub enum Action<H> {
+    /// `Probed`.
+    Probe,
+    /// `Subscribed`.
+    Subscribe {
+        prefetch: usize,
+        redeclare: bool,
+    },
+    /// `Unsubscribed`.
+    Cancel,
+    /// `CallEnded`, `NotSent` or `IsolationBusy`, for each message.
+    Call(Call),
+    /// Ends every call in flight, with no event.
+    AbortCalls,
+    /// `Copied`, after one try.
+    Copy(DeliveryId, Box<RawMessage>, Target),
+    /// Ends a try, with no event.
+    AbortCopy(DeliveryId),
+    /// `Acked`.
+    Ack(DeliveryId, H, Proof),
+    Respond(RequestId, Response),
+    Report(Report),
+}
+
+pub struct Call {
+    pub messages: Vec<Sent>,
+    pub recipient: Recipient,
+}
+
+/// One message of a call.
+pub struct Sent {
+    pub message: Arc<Message>,
+    pub receipt: Receipt,
+    pub lease_expires_at: Option<SystemTime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recipient {
+    /// One POST of one message.
+    Handler,
+    /// One POST of an array.
+    BatchHandler { max_bytes: usize },
+    /// The answer to a pull request, which starts leases.
+    Puller { request: RequestId, leased_until: Instant },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Response {
+    NoMessages,
+    NotPulled,
+    Draining,
+    LeaseEnded,
+    LeaseExtended(SystemTime),
+    StaleReceipt,
+    /// With the message's id.
+    Skipped(String),
+    Refused(String),
+}
+
+/// For logs, metrics and traces.
+pub enum Report {
+    /// Without a verdict, it was cut off.
+    AttemptEnded(DeliveryId, Option<Verdict>),
+    CarriedOut(Arc<Message>, Verdict),
+    /// It was not acked, so the broker delivers it again.
+    TakenBack(Arc<Message>),
+    CopyFailed {
+        message: Arc<Message>,
+        error: String,
+        first_time: bool,
+    },
+    /// This many waiting messages go back to the broker with their channel.
+    ClosingChannel(usize),
+}

@@ -1,0 +1,97 @@
+//! What the machine is told.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::{DeliveryId, Receipt};
+use crate::message::{ChannelId, Custody, Delivery};
+use crate::policy::{Answer, CallResult};
+
+pub type RequestId = u64;
+
+/// Timers follow `instant`. Stamps, and the times that the app is told, follow `wall`.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: SystemTime,
+}
+
+impl Now {
+    pub(super) fn wall_at(self, at: Instant) -> SystemTime {
+        self.wall + at.saturating_duration_since(self.instant)
+    }
+}
+
+/// `H` is the handle that acks a delivery.
+pub enum Event<H> {
+    /// Nothing but the passing of time.
+    Tick,
+    Delivered(Box<Delivery<H>>),
+    /// The broker has taken back all that it delivered on this channel.
+    ChannelLost(ChannelId),
+    Subscribed(Subscribed),
+    /// The consumers are ending, though they were not cancelled.
+    SubscriptionFailing(String),
+    /// Follows the last delivery.
+    Unsubscribed,
+    BrokerChanged {
+        connected: bool,
+        blocked: bool,
+        problem: Option<String>,
+    },
+    /// Whether the queue is paused, or what is wrong with its topology. A lost connection gives no text.
+    Monitored(Result<bool, Option<String>>),
+    Probed(Result<(), String>),
+    /// With the deliveries that were in the call, in its order.
+    CallEnded(Vec<DeliveryId>, CallResult),
+    /// The app did not get these: they did not fit into the call, or the puller hung up.
+    NotSent(Vec<DeliveryId>),
+    /// An isolated call was not made, because another queue's is running.
+    IsolationBusy(Vec<DeliveryId>),
+    Copied(DeliveryId, Result<Proof, String>),
+    Acked {
+        id: DeliveryId,
+        written: bool,
+    },
+    Requested(RequestId, Request),
+    /// Whoever made this request has hung up.
+    Abandoned(RequestId),
+    /// Final: nothing more is started, and leases get this much longer.
+    Drain {
+        lease_grace: Duration,
+    },
+}
+
+pub enum Subscribed {
+    Open,
+    Paused,
+    /// Somebody else consumes this ordered queue.
+    Standby,
+    Failed(Option<String>),
+}
+
+/// What the app or an operator asks. Each gets one response, or a call as its answer.
+pub enum Request {
+    Pull(PullRequest),
+    EndLease(Receipt, Answer),
+    ExtendLease(Receipt, Option<Duration>),
+    /// Dead-letter the message with this id that blocks a key, or else the one that has done so longest.
+    Skip(Option<String>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PullRequest {
+    pub max: usize,
+    pub wait: Duration,
+    pub lease: Option<Duration>,
+}
+
+/// Any proof of custody, on its way through the machine to an ack.
+pub struct Proof(());
+
+impl Proof {
+    pub fn of(_: impl Custody) -> Self {
+        Self(())
+    }
+}
+
+impl Custody for Proof {}

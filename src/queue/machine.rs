@@ -1,0 +1,154 @@
+//! The machine's state and its three entry points. Each child module is one stage of a message's stay.
+
+mod consume;
+mod finish;
+mod requests;
+mod settle;
+mod snapshot;
+mod start;
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::app_health::AppHealth;
+use super::blocked_keys::BlockedKeys;
+use super::deadlines::Deadlines;
+use super::flow::Flow;
+use super::subscription::Subscription;
+use super::table::{MessageState, Table};
+use super::trial::Trial;
+use super::{Action, Backlog, Event, FailureRoute, Feed, Now, Parts, Receipts, Report, Spec};
+
+/// `H` is the handle that acks a delivery.
+pub struct Queue<H> {
+    spec: Spec,
+    now: Now,
+    table: Table<H>,
+    backlog: Backlog,
+    feed: Feed,
+    failure_route: FailureRoute,
+    flow: Flow,
+    deadlines: Deadlines,
+    blocked_keys: BlockedKeys,
+    subscription: Subscription,
+    broker: BrokerView,
+    app: AppHealth,
+    trial: Trial,
+    receipts: Receipts,
+    /// Decided, and not yet polled.
+    actions: VecDeque<Action<H>>,
+}
+
+/// The latest news of the broker.
+#[derive(Default)]
+struct BrokerView {
+    connected: bool,
+    /// An alarm is on, so it takes no copies.
+    blocked: bool,
+    problem: Option<String>,
+    paused: bool,
+    /// The queue monitor last found all in order.
+    topology_ok: bool,
+    topology_problem: Option<String>,
+}
+
+impl<H> Queue<H> {
+    pub fn new(
+        spec: Spec,
+        Parts { backlog, feed, failure_route }: Parts,
+        receipts: Receipts,
+        now: Now,
+    ) -> Self {
+        Self {
+            table: Table::new(),
+            flow: Flow::new(&spec.limits),
+            deadlines: Deadlines::new(spec.limits),
+            blocked_keys: BlockedKeys::default(),
+            subscription: Subscription::new(now.instant),
+            broker: BrokerView::default(),
+            app: AppHealth::new(feed.demand().is_none(), now.instant),
+            trial: Trial::new(spec.limits.prefetch),
+            actions: VecDeque::new(),
+            spec,
+            now,
+            backlog,
+            feed,
+            failure_route,
+            receipts,
+        }
+    }
+
+    pub fn handle(&mut self, event: Event<H>, now: Now) {
+        self.now = now;
+        self.fire_timers();
+        match event {
+            Event::Tick => {}
+            Event::Delivered(delivery) => self.delivered(*delivery),
+            Event::ChannelLost(channel) => self.invalidate(|entry| entry.channel == channel),
+            Event::Subscribed(result) => self.subscribed(result),
+            Event::SubscriptionFailing(problem) => self.subscription_failing(problem),
+            Event::Unsubscribed => self.unsubscribed(),
+            Event::BrokerChanged { connected, blocked, problem } => {
+                self.broker_changed(connected, blocked, problem);
+            }
+            Event::Monitored(findings) => self.monitored(findings),
+            Event::Probed(found) => self.app.probed(found, now.instant),
+            Event::CallEnded(ids, result) => self.call_ended(&ids, &result),
+            Event::NotSent(ids) => ids.into_iter().for_each(|id| self.put_back(id, None)),
+            Event::IsolationBusy(ids) => ids.into_iter().for_each(|id| self.step_aside(id)),
+            Event::Copied(id, Ok(proof)) => self.ack(id, proof),
+            Event::Copied(id, Err(error)) => self.copy_failed(id, error),
+            Event::Acked { id, written } => self.acked(id, written),
+            Event::Requested(id, request) => self.requested(id, request),
+            Event::Abandoned(id) => self.abandoned(id),
+            Event::Drain { lease_grace } => self.drain(lease_grace),
+        }
+        // A lease can be over as it begins, as late in a drain.
+        self.fire_timers();
+    }
+
+    /// Calls start only here, so that they take every event so far into account.
+    pub fn poll_action(&mut self) -> Option<Action<H>> {
+        while self.actions.is_empty() && (self.probe() || self.consume() || self.start() || self.end_pull()) {
+        }
+        self.actions.pop_front()
+    }
+
+    /// When to send [`Event::Tick`], if no other event comes first.
+    pub fn wake_at(&self) -> Option<Instant> {
+        let own = [
+            self.table.next_timer().map(|(at, _)| at),
+            self.app.next_probe_at(),
+            self.trial.rests_until,
+            Some(self.subscription.open_at),
+            self.wait_limit(),
+            self.gathers_until(),
+        ];
+        let demand = self.feed.demand().into_iter().flat_map(|demand| demand.timers());
+        let timers = own.into_iter().chain(self.backlog.timers()).chain(self.flow.timers()).chain(demand);
+        timers.flatten().filter(|at| *at > self.now.instant).min()
+    }
+
+    fn fire_timers(&mut self) {
+        while let Some((_, id)) = self.table.next_timer().filter(|(at, _)| *at <= self.now.instant) {
+            match self.table.get(id).map(|entry| &entry.state) {
+                Some(MessageState::Leased { .. }) => self.lease_expired(id),
+                _ => self.copy_timer_fired(id),
+            }
+        }
+    }
+
+    fn probe(&mut self) -> bool {
+        !self.is_draining() && self.app.start_probe(self.now.instant) && self.act(Action::Probe)
+    }
+
+    /// Returns true, for a step of [`Self::poll_action`] to say that it did something.
+    fn act(&mut self, action: Action<H>) -> bool {
+        self.actions.push_back(action);
+        true
+    }
+
+    fn report(&mut self, report: Report) {
+        self.act(Action::Report(report));
+    }
+}

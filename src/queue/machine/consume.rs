@@ -1,0 +1,226 @@
+//! When to consume and when to stop, and what becomes of the messages that are here by then.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Queue;
+use crate::message::{Delivery, Lane};
+use crate::policy::Checkpoint;
+use crate::queue::app_health::Health;
+use crate::queue::backlog::Need;
+use crate::queue::subscription::Phase;
+use crate::queue::table::{Entry, MessageState};
+use crate::queue::{Action, Report, Subscribed};
+
+/// Decisions.
+impl<H> Queue<H> {
+    pub(super) fn consume(&mut self) -> bool {
+        self.subscription.restarting |= self.wait_limit().is_some_and(|at| at <= self.now.instant);
+        if self.subscription.phase == Phase::Closed && self.table.counts().waiting == 0 {
+            self.subscription.restarting &= self.free_slots(Need::Call) == 0;
+        }
+        match (self.is_stopping(), self.failure_route.has_due_queue()) {
+            (true, true) => self.cancel() || self.hand_back_oldest(),
+            (true, false) => self.close_channel(),
+            // Prefetch changes only with new consumers.
+            (false, _) => self.subscribe() || (self.needs_wider_window() && self.cancel()),
+        }
+    }
+
+    /// No call starts, and the consumers end.
+    pub(super) fn is_stopping(&self) -> bool {
+        let restarting =
+            self.subscription.restarting && (self.can_give_back() || self.table.counts().waiting == 0);
+        self.is_draining() || self.broker.paused || self.app_is_away() || self.is_unasked() || restarting
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.deadlines.drain_at.is_some()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.is_draining() && self.subscription.phase == Phase::Closed && self.table.counts().unacked == 0
+    }
+
+    pub(super) fn app_is_away(&self) -> bool {
+        self.app.health == Health::Away || self.trial.is_resting(self.now.instant)
+    }
+
+    fn is_unasked(&self) -> bool {
+        self.feed.demand().is_some_and(|demand| demand.is_idle(self.now.instant))
+    }
+
+    /// While the broker takes no copies, messages stay here, where they can still run.
+    fn can_give_back(&self) -> bool {
+        !(self.broker.blocked && self.failure_route.has_due_queue())
+    }
+
+    /// When the oldest waiting message must go back, or it could not finish before the consumer timeout.
+    pub(super) fn wait_limit(&self) -> Option<Instant> {
+        let (_, oldest) = self.table.oldest_waiting().filter(|_| self.can_give_back())?;
+        Some(oldest.received_at + self.deadlines.max_wait)
+    }
+
+    fn may_subscribe(&self) -> bool {
+        let counts = self.table.counts();
+        self.subscription.phase == Phase::Closed
+            && self.subscription.open_at <= self.now.instant
+            && self.app.health == Health::Up
+            // Take no message that could not be copied.
+            && self.broker.connected
+            // Each further delivery of such a message could be its last.
+            && counts.copies_near_delivery_limit == 0
+            && counts.unacked <= 2 * self.spec.limits.prefetch
+            && self.feed.demand().is_none_or(|demand| demand.wanted(self.free_slots(Need::Call)) > 0)
+    }
+
+    fn subscribe(&mut self) -> bool {
+        if !self.may_subscribe() {
+            return false;
+        }
+        (self.subscription.phase, self.subscription.restarting) = (Phase::Opening, false);
+        // Under an alarm, one failed message would fill a window of one.
+        self.trial.running = self.trial.is_needed() && !self.broker.blocked;
+        self.table.update_all(|entry| entry.in_window = false);
+        let (free_slots, most) = (self.free_slots(Need::Call), self.spec.limits.prefetch);
+        let (prefetch, redeclare) = match self.feed.demand_mut() {
+            // It starts consumers all the time, and so declares again only after trouble.
+            Some(demand) => (demand.start_consumers(free_slots, most), self.subscription.problem.is_some()),
+            None => (if self.trial.running { 1 } else { most }, true),
+        };
+        self.act(Action::Subscribe { prefetch, redeclare })
+    }
+
+    fn needs_wider_window(&self) -> bool {
+        self.feed.demand().is_some_and(|demand| {
+            let started = self.table.counts().started_in_window;
+            demand.has_outgrown_window(self.free_slots(Need::Call), started, self.spec.limits.prefetch)
+        })
+    }
+
+    fn cancel(&mut self) -> bool {
+        if self.subscription.phase != Phase::Open {
+            return false;
+        }
+        self.subscription.phase = Phase::Cancelling;
+        self.act(Action::Cancel)
+    }
+
+    /// Closing keeps the order but counts as a delivery, so a pause or an absent app is waited out.
+    fn close_channel(&mut self) -> bool {
+        let counts = *self.table.counts();
+        let must_close = self.is_draining() || self.subscription.restarting || counts.unacked == 0;
+        let closes = must_close && counts.unacked == counts.waiting && self.cancel();
+        if closes && counts.waiting > 0 {
+            self.report(Report::ClosingChannel(counts.waiting));
+        }
+        closes
+    }
+
+    /// Only once the consumers are gone, or the copy would come straight back.
+    fn hand_back_oldest(&mut self) -> bool {
+        let may = self.subscription.phase == Phase::Closed && self.can_give_back();
+        let Some((id, _)) = self.table.oldest_waiting().filter(|_| may) else { return false };
+        if self.app_is_away() {
+            self.trial.handed_back(self.now.instant);
+        }
+        self.hand_back(id);
+        true
+    }
+}
+
+/// Events.
+impl<H> Queue<H> {
+    pub(super) fn delivered(&mut self, delivery: Delivery<H>) {
+        let Delivery { mut message, lane, redelivered, returns, undecodable, channel, handle } = delivery;
+        if let Some(selector) = &self.spec.id {
+            message.select_id(selector);
+        }
+        let (id, key, now) = (self.table.next_id(), self.backlog.key_of(&message), self.now.instant);
+        let ready_at =
+            redelivered.then(|| self.blocked_keys.recognise(id, key, &mut message)).flatten().unwrap_or(now);
+        let entry = Entry {
+            message: Arc::new(message),
+            state: MessageState::Waiting { ready_at },
+            handle: Some(handle),
+            stale: false,
+            in_window: true,
+            must_move: redelivered && lane == Lane::Source && self.failure_route.has_due_queue(),
+            received_at: now,
+            channel,
+            lane,
+            key,
+            returns,
+        };
+        let moves_at_once = entry.must_move && entry.near_delivery_limit() && !self.broker.blocked;
+        let waiting = entry.waiting(id);
+        self.table.insert(id, entry);
+        if self.screen_out(id, Checkpoint::Arrival { undecodable }) {
+            return;
+        }
+        match waiting {
+            Some(waiting) if !moves_at_once => self.backlog.add(waiting),
+            _ => self.hand_back(id),
+        }
+    }
+
+    pub(super) fn subscribed(&mut self, result: Subscribed) {
+        let now = self.now.instant;
+        if let Some(demand) = self.feed.demand_mut() {
+            demand.consumers_started(matches!(result, Subscribed::Open).then_some(now));
+        }
+        match result {
+            Subscribed::Open => {
+                self.subscription.opened();
+                self.broker.topology_problem = None;
+            }
+            Subscribed::Standby => self.subscription.stand_by(now),
+            Subscribed::Paused => {
+                self.broker.paused = true;
+                self.subscription.closed(now);
+            }
+            Subscribed::Failed(problem) => {
+                self.subscription.problem = problem;
+                self.subscription.closed(now);
+            }
+        }
+    }
+
+    pub(super) fn subscription_failing(&mut self, problem: String) {
+        (self.subscription.phase, self.subscription.problem) = (Phase::Failing, Some(problem));
+    }
+
+    pub(super) fn unsubscribed(&mut self) {
+        self.subscription.closed(self.now.instant);
+        if !self.failure_route.has_due_queue() {
+            self.invalidate(|_| true);
+            self.blocked_keys.unsubscribed();
+        }
+    }
+
+    pub(super) fn broker_changed(&mut self, connected: bool, blocked: bool, problem: Option<String>) {
+        if connected && !self.broker.connected {
+            self.subscription.reconnected(self.now.instant);
+        }
+        (self.broker.connected, self.broker.blocked, self.broker.problem) = (connected, blocked, problem);
+    }
+
+    pub(super) fn monitored(&mut self, findings: Result<bool, Option<String>>) {
+        self.broker.topology_ok = findings.is_ok();
+        self.broker.paused = *findings.as_ref().unwrap_or(&self.broker.paused);
+        self.broker.topology_problem = findings.err().flatten();
+        // No new subscription will show that the trouble is over.
+        if self.broker.topology_ok && self.is_unasked() {
+            self.subscription.problem = None;
+        }
+    }
+
+    pub(super) fn drain(&mut self, lease_grace: Duration) {
+        let drain_at = *self.deadlines.drain_at.get_or_insert(self.now.instant + lease_grace);
+        self.table.update_all(|entry| {
+            if let MessageState::Leased { until, .. } = &mut entry.state {
+                *until = drain_at.min(*until);
+            }
+        });
+    }
+}

@@ -1,0 +1,174 @@
+//! How a message leaves the table: acked on a proof of custody, or taken back by the broker.
+
+use std::time::Duration;
+
+use super::Queue;
+use crate::backoff::Backoff;
+use crate::policy::{DeadReason, Verdict, Wait};
+use crate::queue::failure_route::target;
+use crate::queue::table::{Copying, Entry, MessageState};
+use crate::queue::{Action, DeliveryId, Proof, Report, Response};
+
+const COPY_RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
+
+/// A queue with no leader neither confirms nor refuses.
+const SLOW_COPY: Duration = Duration::from_secs(5);
+
+/// Copies.
+impl<H> Queue<H> {
+    pub(super) fn hand_back(&mut self, id: DeliveryId) {
+        let isolated = self.table.get(id).is_some_and(|entry| entry.message.history.isolated);
+        self.settle_by_copy(id, Verdict::HandBack { isolated });
+    }
+
+    /// The copy is tried until the broker confirms it.
+    pub(super) fn settle_by_copy(&mut self, id: DeliveryId, verdict: Verdict) {
+        self.settle(id, verdict);
+        self.try_copy(id);
+    }
+
+    fn try_copy(&mut self, id: DeliveryId) {
+        let action = self.table.update(id, |entry| {
+            let MessageState::Settling { verdict, copy } = &mut entry.state else { return None };
+            let copy = copy.get_or_insert(Copying {
+                in_flight: true,
+                timer: None,
+                backoff: COPY_RETRIES,
+                failed_before: false,
+                problem: None,
+            });
+            (copy.in_flight, copy.timer) = (true, Some(self.now.instant + SLOW_COPY));
+            let dead_reason = verdict.dead_reason().map(DeadReason::token);
+            let mut raw = entry.message.copy(&self.spec.names.source, dead_reason);
+            if let Verdict::Retry { wait: Some(Wait { delay, queue }), .. } = *verdict {
+                raw.properties.expiration = (delay < queue).then(|| delay.millis().to_string().into());
+            }
+            Some(Action::Copy(id, Box::new(raw), target(*verdict)))
+        });
+        self.actions.extend(action.flatten());
+    }
+
+    pub(super) fn copy_failed(&mut self, id: DeliveryId, error: String) {
+        let report = self.table.update(id, |entry| {
+            let MessageState::Settling { copy: Some(copy), .. } = &mut entry.state else { return None };
+            (copy.in_flight, copy.timer) = (false, Some(self.now.instant + copy.backoff.next_wait()));
+            copy.problem = Some(error.clone());
+            let first_time = !std::mem::replace(&mut copy.failed_before, true);
+            Some(Report::CopyFailed { message: entry.message.clone(), error, first_time })
+        });
+        self.actions.extend(report.flatten().map(Action::Report));
+    }
+
+    pub(super) fn copy_timer_fired(&mut self, id: DeliveryId) {
+        if self.table.get(id).and_then(Entry::copying).is_some_and(|copy| !copy.in_flight) {
+            return self.try_copy(id);
+        }
+        self.table.update(id, |entry| {
+            if let MessageState::Settling { verdict, copy: Some(copy) } = &mut entry.state {
+                let queue = self.spec.names.queue(target(*verdict));
+                (copy.timer, copy.problem) =
+                    (None, Some(format!("the broker is slow to take a copy for {queue}")));
+            }
+        });
+    }
+}
+
+/// Acks.
+impl<H> Queue<H> {
+    pub(super) fn settle(&mut self, id: DeliveryId, verdict: Verdict) {
+        self.table.update(id, |entry| {
+            entry.waiting(id).into_iter().for_each(|waiting| self.backlog.take(waiting));
+            entry.state = MessageState::Settling { verdict, copy: None };
+        });
+    }
+
+    pub(super) fn ack(&mut self, id: DeliveryId, proof: Proof) {
+        let handle = self.table.update(id, |entry| {
+            if let MessageState::Settling { copy, .. } = &mut entry.state {
+                *copy = None;
+            }
+            entry.handle.take()
+        });
+        match handle.flatten() {
+            Some(handle) => self.actions.push_back(Action::Ack(id, handle, proof)),
+            None => self.acked(id, false),
+        }
+    }
+
+    pub(super) fn acked(&mut self, id: DeliveryId, written: bool) {
+        let Some(entry) = self.remove(id) else { return };
+        let MessageState::Settling { verdict, .. } = entry.state else { return };
+        self.subscription.made_progress();
+        // A confirmed copy stands, whatever becomes of the ack.
+        if written || !matches!(verdict, Verdict::Ack(_)) {
+            self.report(Report::CarriedOut(entry.message.clone(), verdict));
+        }
+        if !written {
+            self.report(Report::TakenBack(entry.message));
+        }
+        if let Some(blocked) = self.blocked_keys.settled(id)
+            && let Some(request) = blocked.skip
+        {
+            let id = blocked.id.text().into_owned();
+            let response = match verdict.dead_reason() {
+                Some(DeadReason::Skipped) => Response::Skipped(id),
+                _ => Response::Refused(format!("{id} ended by itself before it could be skipped")),
+            };
+            self.act(Action::Respond(request, response));
+        }
+    }
+
+    fn remove(&mut self, id: DeliveryId) -> Option<Box<Entry<H>>> {
+        let entry = self.table.remove(id)?;
+        entry.waiting(id).into_iter().for_each(|waiting| self.backlog.take(waiting));
+        self.backlog.remove(id, entry.key);
+        Some(entry)
+    }
+}
+
+/// Lost channels.
+impl<H> Queue<H> {
+    /// The broker has these messages again, so no call may start with them and no ack can count.
+    pub(super) fn invalidate(&mut self, is_lost: impl Fn(&Entry<H>) -> bool) {
+        // An ordered queue's messages may be another replica's by now, so the work on them must end.
+        let ends_attempts = self.backlog.order().is_some();
+        let lost = self.table.select(|entry| entry.handle.is_some() && is_lost(entry));
+        if ends_attempts && !lost.is_empty() && self.table.counts().calls > 0 {
+            self.act(Action::AbortCalls);
+        }
+        for id in lost {
+            if let Some(skip) = self.blocked_keys.taken_back(id) {
+                let problem = "this replica has stopped consuming; look at the status and try again";
+                self.act(Action::Respond(skip, Response::Refused(problem.to_owned())));
+            }
+            self.table.update(id, |entry| (entry.stale, entry.handle) = (true, None));
+            let Some(entry) = self.table.get(id) else { continue };
+            match entry.state {
+                MessageState::Waiting { .. } => drop(self.remove(id)),
+                // A message that cannot be copied comes again after each consumer timeout. So that this
+                // stops short of the delivery limit, the copy goes on, and no consumer starts meanwhile.
+                MessageState::Settling { .. } if entry.near_delivery_limit() => {}
+                // A copy could now only be a duplicate.
+                MessageState::Settling { .. } => {
+                    self.act(Action::AbortCopy(id));
+                    self.forget(id);
+                }
+                _ if ends_attempts => self.cut_off(id),
+                // The app is still at work on it, so it keeps its slot.
+                _ => {}
+            }
+        }
+    }
+
+    /// Ends the attempt on a stale message, with no verdict.
+    pub(super) fn cut_off(&mut self, id: DeliveryId) {
+        self.report(Report::AttemptEnded(id, None));
+        self.forget(id);
+    }
+
+    pub(super) fn forget(&mut self, id: DeliveryId) {
+        if let Some(entry) = self.remove(id) {
+            self.report(Report::TakenBack(entry.message));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Puts a queue's state and troubles into words.
+
+use super::Queue;
+use crate::queue::subscription::Phase;
+use crate::queue::{Snapshot, State};
+
+const RESTING: &str = "the app left without serving a call; resting before a trial";
+const NEAR_DELIVERY_LIMIT: &str =
+    "not consuming until a failing copy succeeds, or the broker could delete its message";
+
+impl<H> Queue<H> {
+    pub fn snapshot(&self) -> Snapshot {
+        let (state, counts) = (self.state(), self.table.counts());
+        Snapshot {
+            state,
+            problem: self.problem(state),
+            in_flight: counts.calls,
+            leased: counts.leases,
+            unacked: counts.unacked,
+            blocked_keys: self.blocked_keys.status(&self.backlog),
+        }
+    }
+
+    fn state(&self) -> State {
+        let (phase, on_demand) = (self.subscription.phase, self.feed.demand().is_some());
+        // Consumers that follow demand are absent most of the time, so their absence says nothing.
+        let cannot_consume = !self.broker.connected
+            || (on_demand && (!self.broker.topology_ok || self.consuming_problem().is_some()));
+        if self.is_draining() {
+            State::Draining
+        } else if phase == Phase::Failing
+            || (matches!(phase, Phase::Closed | Phase::Opening) && cannot_consume)
+        {
+            State::Disconnected
+        } else if self.broker.paused {
+            State::Paused
+        } else if self.app_is_away() {
+            State::AppAway
+        } else if self.subscription.standing_by {
+            State::Standby
+        } else if phase != Phase::Open && !self.subscription.restarting && !on_demand {
+            State::Disconnected
+        } else if self.flow.is_braked() {
+            State::Braked
+        } else {
+            State::Consuming
+        }
+    }
+
+    fn consuming_problem(&self) -> Option<&str> {
+        let counts = self.table.counts();
+        let held_up = counts.copies_near_delivery_limit > 0 && counts.failing_copies > 0;
+        // A lost connection explains itself better.
+        held_up
+            .then_some(NEAR_DELIVERY_LIMIT)
+            .or(self.subscription.problem.as_deref())
+            .filter(|_| self.broker.connected)
+    }
+
+    fn problem(&self, state: State) -> Option<String> {
+        if self.subscription.phase == Phase::Failing {
+            return self.subscription.problem.clone();
+        }
+        let mut problems = Vec::new();
+        if matches!(state, State::Disconnected | State::AppAway) {
+            let app =
+                self.app.problem.as_deref().or(self.trial.is_resting(self.now.instant).then_some(RESTING));
+            let topology = self.broker.topology_problem.as_deref();
+            problems.extend([self.consuming_problem(), topology, app].into_iter().flatten());
+        }
+        problems.extend(self.broker.problem.as_deref().or(self.table.copy_problem()));
+        problems.dedup();
+        (!problems.is_empty()).then(|| problems.join("; "))
+    }
+}

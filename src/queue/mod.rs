@@ -1,0 +1,36 @@
+//! The state machine of one queue. It does no I/O and reads no clock.
+//!
+//! The relay passes each [`Event`] to [`Queue::handle`], performs every [`Action`] that
+//! [`Queue::poll_action`] returns, and sleeps until the next event or [`Queue::wake_at`].
+
+mod action;
+mod app_health;
+mod backlog;
+mod blocked_keys;
+mod deadlines;
+mod event;
+mod failure_route;
+mod feed;
+mod flow;
+mod machine;
+mod names;
+mod receipt;
+mod spec;
+mod status;
+mod subscription;
+mod table;
+mod trial;
+
+pub use action::{Action, Call, Recipient, Report, Response, Sent};
+pub use backlog::{Backlog, Order};
+pub use event::{Event, Now, Proof, PullRequest, Request, RequestId, Subscribed};
+pub use failure_route::FailureRoute;
+pub use feed::{Batch, Feed};
+pub use machine::Queue;
+pub use names::{Names, Target};
+pub use receipt::{DeliveryId, Receipt, Receipts};
+pub use spec::{Limits, Parts, Spec};
+pub use status::{BlockedKeyStatus, Snapshot, State};
+
+#[cfg(test)]
+mod simulation;

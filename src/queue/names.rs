@@ -1,0 +1,79 @@
+//! The names that Backstop derives from a source queue's.
+
+use crate::policy::Delay;
+use crate::seconds::parse_with_unit;
+
+/// A queue that Backstop publishes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Waiting(Delay),
+    Due,
+    Dead,
+    /// Holds a message while the source queue is paused.
+    PauseMark,
+}
+
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub source: String,
+    pub dead: String,
+}
+
+impl Names {
+    /// With the default dead-letter queue.
+    pub fn of(source: &str) -> Self {
+        Self { source: source.to_owned(), dead: format!("{source}.dlq") }
+    }
+
+    /// The source queue and the role that the name of a retry queue or a pause mark stands for.
+    pub fn parse(name: &str) -> Option<(&str, Target)> {
+        if let Some(source) = name.strip_suffix(".is-paused") {
+            return Some((source, Target::PauseMark));
+        }
+        let (source, label) = name.rsplit_once(".retry.")?;
+        if label == "due" {
+            return Some((source, Target::Due));
+        }
+        let delay = Delay::new(parse_with_unit(label)?)?;
+        (delay.to_string() == label).then_some((source, Target::Waiting(delay)))
+    }
+
+    pub fn source_of_exchange(name: &str) -> Option<&str> {
+        name.strip_suffix(".backstop")
+    }
+
+    pub fn exchange(&self) -> String {
+        format!("{}.backstop", self.source)
+    }
+
+    pub fn queue(&self, target: Target) -> String {
+        match target {
+            Target::Waiting(delay) => format!("{}.retry.{delay}", self.source),
+            Target::Due => format!("{}.retry.due", self.source),
+            Target::Dead => self.dead.clone(),
+            Target::PauseMark => format!("{}.is-paused", self.source),
+        }
+    }
+
+    /// The exclusive queue whose owner consumes an ordered queue.
+    pub fn lock(&self) -> String {
+        format!("{}.lock", self.source)
+    }
+
+    /// The exclusive queue whose owner works on the dead letters.
+    pub fn dlq_lock(&self) -> String {
+        format!("{}.dlq-lock", self.source)
+    }
+
+    /// The exclusive queue in which one replica gets its broadcasts. `token` has 12 characters.
+    pub fn replica(&self, token: &str) -> String {
+        format!("{}.replica.{token}", self.source)
+    }
+
+    /// Whether `name` is, or under another schedule could be, one of this queue's working queues.
+    pub fn reserves(&self, name: &str) -> bool {
+        Self::parse(name).is_some_and(|(source, _)| source == self.source)
+            || name == self.lock()
+            || name == self.dlq_lock()
+    }
+}

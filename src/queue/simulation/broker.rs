@@ -1,0 +1,166 @@
+//! A model of RabbitMQ: a source queue and a due queue, channels with a prefetch, and delivery counts.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::scenario::Scenario;
+use crate::message::{Arrival, ChannelId, Delivery, Lane, Message, Properties, RawMessage, Route, Value};
+
+/// The default of a quorum queue, which then deletes the message.
+const DELIVERY_LIMIT: u64 = 20;
+
+/// Tells the model which delivery a message in a call came by.
+const TAG: &str = "delivery-tag";
+
+pub struct Handle(pub u64);
+
+struct Stored {
+    raw: RawMessage,
+    /// A message that is returned goes back to it.
+    position: u64,
+    returns: u64,
+}
+
+pub struct Unacked {
+    stored: Stored,
+    channel: ChannelId,
+    pub since: Instant,
+}
+
+struct Channel {
+    replica: usize,
+    lane: Lane,
+    /// 0 once its consumer is cancelled.
+    prefetch: usize,
+    unacked: usize,
+}
+
+#[derive(Default)]
+pub struct Broker {
+    quorum: bool,
+    ready: [BTreeMap<u64, Stored>; 2],
+    unacked: BTreeMap<u64, Unacked>,
+    channels: BTreeMap<ChannelId, Channel>,
+    last_number: u64,
+    /// For each message: how many copies are ready, unacked or in a TTL queue, and how often one came back.
+    pub copies: Vec<usize>,
+    pub returns: Vec<u64>,
+}
+
+/// Which of the scenario's messages this is.
+pub fn number(properties: &Properties) -> usize {
+    str::from_utf8(properties.message_id.as_ref().unwrap()).unwrap().parse().unwrap()
+}
+
+impl Broker {
+    pub fn new(scenario: &Scenario) -> Self {
+        let total = scenario.messages.len();
+        let mut broker = Self {
+            quorum: scenario.quorum,
+            copies: vec![1; total],
+            returns: vec![0; total],
+            ..Self::default()
+        };
+        for (number, seeded) in scenario.messages.iter().enumerate() {
+            let properties =
+                Properties { message_id: Some(number.to_string().into()), ..Properties::default() };
+            let body = seeded.key.map_or("not JSON".to_owned(), |key| format!(r#"{{"key": {key}}}"#));
+            broker.enqueue(
+                seeded.lane,
+                RawMessage { properties, body: body.into() },
+                seeded.redelivered.into(),
+            );
+        }
+        broker
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn enqueue(&mut self, lane: Lane, raw: RawMessage, returns: u64) {
+        let position = self.next_number();
+        self.ready[lane as usize].insert(position, Stored { raw, position, returns });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.copies.iter().all(|copies| *copies == 0)
+    }
+
+    pub fn has_ready(&self, lane: Lane) -> bool {
+        !self.ready[lane as usize].is_empty()
+    }
+
+    pub fn consume(&mut self, replica: usize, lane: Lane, prefetch: usize) {
+        let id = self.next_number();
+        self.channels.insert(id, Channel { replica, lane, prefetch, unacked: 0 });
+    }
+
+    pub fn has_consumer(&self, whose: impl Fn(usize) -> bool) -> bool {
+        self.channels.values().any(|channel| channel.prefetch > 0 && whose(channel.replica))
+    }
+
+    pub fn cancel(&mut self, replica: usize) {
+        self.channels.values_mut().filter(|it| it.replica == replica).for_each(|it| it.prefetch = 0);
+        self.channels.retain(|_, channel| channel.prefetch + channel.unacked > 0);
+    }
+
+    pub fn channels(&self, replica: usize) -> Vec<ChannelId> {
+        self.channels.iter().filter(|(_, channel)| channel.replica == replica).map(|(id, _)| *id).collect()
+    }
+
+    /// Returns whether it had a consumer.
+    pub fn close(&mut self, id: ChannelId) -> bool {
+        let channel = self.channels.remove(&id).unwrap();
+        for (_, Unacked { mut stored, .. }) in self.unacked.extract_if(.., |_, unacked| unacked.channel == id)
+        {
+            stored.returns += 1;
+            assert!(!self.quorum || stored.returns <= DELIVERY_LIMIT, "lost to the delivery limit");
+            self.returns[number(&stored.raw.properties)] += 1;
+            self.ready[channel.lane as usize].insert(stored.position, stored);
+        }
+        channel.prefetch > 0
+    }
+
+    pub fn deliver(&mut self, now: Instant) -> Option<(usize, Delivery<Handle>)> {
+        let can_take = |channel: &Channel| {
+            channel.unacked < channel.prefetch && !self.ready[channel.lane as usize].is_empty()
+        };
+        let open = self.channels.iter_mut().filter(|(_, channel)| can_take(channel));
+        let (&id, channel) = open.min_by_key(|(_, channel)| channel.unacked)?;
+        channel.unacked += 1;
+        let (replica, lane, tag) = (channel.replica, channel.lane, self.next_number());
+        let (_, stored) = self.ready[lane as usize].pop_first()?;
+        let (mut raw, redelivered) = (stored.raw.clone(), stored.returns > 0);
+        let returns = if self.quorum { stored.returns } else { 0 };
+        raw.properties.set_header("x-delivery-count", Value::I64(returns as i64));
+        raw.properties.set_header(TAG, Value::I64(tag as i64));
+        self.unacked.insert(tag, Unacked { stored, channel: id, since: now });
+        let arrival = Arrival { queue: "q", lane, route: Route::default(), redelivered };
+        let (message, handle) = (Message::read(raw, arrival, Default::default), Handle(tag));
+        Some((
+            replica,
+            Delivery { message, lane, redelivered, returns, undecodable: false, channel: id, handle },
+        ))
+    }
+
+    /// The delivery that this message came by, with its lane, unless that is over.
+    pub fn delivery_of(&self, message: &Message) -> Option<(&Unacked, Lane)> {
+        let unacked = self.unacked.get(&message.properties.header(TAG)?.as_count()?)?;
+        Some((unacked, self.channels[&unacked.channel].lane))
+    }
+
+    pub fn unacked(&self, replica: usize) -> usize {
+        self.channels.values().filter(|channel| channel.replica == replica).map(|it| it.unacked).sum()
+    }
+
+    /// Returns the message's number, unless its channel is gone.
+    pub fn ack(&mut self, Handle(tag): Handle) -> Option<usize> {
+        let Unacked { stored, channel, .. } = self.unacked.remove(&tag)?;
+        self.channels.get_mut(&channel)?.unacked -= 1;
+        let number = number(&stored.raw.properties);
+        self.copies[number] -= 1;
+        Some(number)
+    }
+}

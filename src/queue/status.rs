@@ -1,0 +1,70 @@
+//! What the machine says about itself.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub state: State,
+    pub problem: Option<String>,
+    pub in_flight: usize,
+    pub leased: usize,
+    pub unacked: usize,
+    pub blocked_keys: Vec<BlockedKeyStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "HoldupStatus")]
+pub struct BlockedKeyStatus {
+    pub id: String,
+    pub key: Option<String>,
+    /// The retry that comes next.
+    pub retry_count: u64,
+    pub reason: Option<String>,
+    pub detail: Option<String>,
+    pub next_attempt_at: String,
+    /// Messages of its key that this replica holds.
+    pub behind: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Consuming,
+    Braked,
+    AppAway,
+    Paused,
+    Standby,
+    #[default]
+    Disconnected,
+    Draining,
+}
+
+impl State {
+    pub const ALL: [Self; 7] = [
+        Self::Consuming,
+        Self::Braked,
+        Self::AppAway,
+        Self::Paused,
+        Self::Standby,
+        Self::Disconnected,
+        Self::Draining,
+    ];
+
+    pub fn token(self) -> &'static str {
+        match self {
+            Self::Consuming => "consuming",
+            Self::Braked => "braked",
+            Self::AppAway => "app_away",
+            Self::Paused => "paused",
+            Self::Standby => "standby",
+            Self::Disconnected => "disconnected",
+            Self::Draining => "draining",
+        }
+    }
+
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Consuming | Self::Braked | Self::Paused | Self::Standby)
+    }
+}

@@ -1,0 +1,44 @@
+//! What one queue's tasks do their I/O with.
+
+use std::sync::Arc;
+
+use tokio::sync::{Notify, Semaphore};
+
+use crate::app::App;
+use crate::broker::{Broker, Copier, Topology};
+use crate::config;
+use crate::telemetry::{Metrics, QueueEvents, Tracer};
+
+/// The same for all queues.
+#[derive(Clone)]
+pub(super) struct Shared {
+    pub app: Arc<App>,
+    pub broker: Broker,
+    pub tracer: Tracer,
+    /// One permit for each pull request that waits.
+    pub pullers: Arc<Semaphore>,
+}
+
+pub(super) struct Context {
+    pub shared: Shared,
+    pub queue: Arc<config::Queue>,
+    pub topology: Arc<Topology>,
+    pub copier: Copier,
+    pub events: QueueEvents,
+    pub monitor_now: Notify,
+}
+
+impl Context {
+    pub fn new(shared: Shared, queue: &config::Queue, metrics: &Metrics) -> Self {
+        let queue = Arc::new(queue.clone());
+        let topology = Arc::new(Topology::new(shared.broker.consuming.clone(), queue.clone()));
+        Self {
+            copier: Copier::new(shared.broker.publishing.clone(), topology.clone()),
+            events: QueueEvents::new(metrics, queue.name(), queue.limits.prefetch, !queue.has_dlq()),
+            monitor_now: Notify::new(),
+            shared,
+            queue,
+            topology,
+        }
+    }
+}

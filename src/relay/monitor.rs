@@ -1,0 +1,149 @@
+//! Watches a queue on the broker whether or not it is consumed: its topology, its depths, and the
+//! mark that pauses it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::context::Context;
+use crate::broker::{Counts, Error};
+use crate::config::Target;
+use crate::policy::Delay;
+use crate::telemetry::Depths;
+
+const PAUSE_CHECK: Duration = Duration::from_secs(2);
+const DEPTH_CHECK: Duration = Duration::from_secs(3);
+
+/// The broker logs an error for each look at a queue that is not there.
+const SEARCH_FOR_QUEUES: Duration = Duration::from_secs(60);
+
+/// Expired retries wait, and broadcasts are missed, in silence while a binding is gone. So it is renewed.
+const RENEW_BINDING: Duration = Duration::from_secs(30);
+
+/// Whether the queue is paused, or why that is not known.
+pub(super) type Findings = Result<bool, Option<String>>;
+
+/// The broker's status explains a lost connection better.
+pub(super) fn unless_disconnected(error: &Error) -> Option<String> {
+    (!matches!(error, Error::Disconnected)).then(|| error.to_string())
+}
+
+pub(super) async fn run(context: Arc<Context>, findings: watch::Sender<Findings>) {
+    let mut broker = context.shared.broker.clone();
+    let mut monitor = None;
+    loop {
+        let found = Monitor::look(&mut monitor, &context).await;
+        if found.is_err() {
+            monitor = None;
+            context.events.measured(None);
+        }
+        findings.send_modify(|findings| *findings = found.map_err(|error| unless_disconnected(&error)));
+        tokio::select! {
+            () = sleep(PAUSE_CHECK) => {}
+            () = context.monitor_now.notified() => {}
+            () = broker.changed() => {}
+        }
+    }
+}
+
+struct Monitor {
+    /// The TTL queues known to exist. Any replica declares them, on first use.
+    existing: BTreeSet<Delay>,
+    /// Retries have waited since the last search, so the next step's queue may exist by now.
+    may_have_grown: bool,
+    depths_at: Instant,
+    search_at: Instant,
+    renew_at: Instant,
+}
+
+impl Monitor {
+    async fn look(monitor: &mut Option<Self>, context: &Context) -> Result<bool, Error> {
+        let (topology, now) = (&context.topology, Instant::now());
+        let monitor = match monitor {
+            Some(monitor) => monitor,
+            None => {
+                topology.prepare().await?;
+                let mut first = Self {
+                    existing: BTreeSet::new(),
+                    may_have_grown: false,
+                    depths_at: now,
+                    search_at: now,
+                    renew_at: now + RENEW_BINDING,
+                };
+                first.search(context, context.queue.waiting_queues(), usize::MAX).await?;
+                monitor.insert(first)
+            }
+        };
+        if monitor.renew_at <= now {
+            monitor.renew_at = now + RENEW_BINDING;
+            if context.queue.has_retry_queues() {
+                topology.invalidate(Target::Due);
+                topology.ensure(Target::Due).await?;
+            } else if context.queue.broadcast().is_some() {
+                topology.prepare().await?;
+            }
+        }
+        let paused = topology.is_paused().await?;
+        if monitor.depths_at <= now {
+            monitor.depths_at = now + DEPTH_CHECK;
+            context.events.measured(Some(monitor.measure(context).await?));
+        }
+        Ok(paused)
+    }
+
+    /// Looks for other TTL queues, in this order, until `misses` are not found.
+    async fn search(
+        &mut self,
+        context: &Context,
+        delays: impl IntoIterator<Item = Delay>,
+        mut misses: usize,
+    ) -> Result<(), Error> {
+        let mut seen = self.existing.clone();
+        for delay in delays {
+            if misses == 0 {
+                break;
+            }
+            if seen.insert(delay) {
+                match context.topology.count(&context.queue.names.queue(Target::Waiting(delay))).await? {
+                    Some(_) => drop(self.existing.insert(delay)),
+                    None => misses -= 1,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn measure(&mut self, context: &Context) -> Result<Depths, Error> {
+        let Context { topology, queue, .. } = context;
+        let declared = queue.waiting_queues().into_iter();
+        self.existing.extend(declared.filter(|delay| topology.is_ready(Target::Waiting(*delay))));
+        if self.may_have_grown && self.search_at <= Instant::now() {
+            (self.may_have_grown, self.search_at) = (false, Instant::now() + SEARCH_FOR_QUEUES);
+            for handling in queue.handlings() {
+                self.search(context, handling.policy.schedule.delays().to_vec(), 1).await?;
+            }
+        }
+
+        let mut waiting = 0;
+        for &delay in &self.existing {
+            waiting += topology.count_target(Target::Waiting(delay)).await?.messages;
+        }
+        self.may_have_grown |= waiting > 0;
+        let source = topology.count_source().await?;
+        let count_if = async |exists, target| {
+            if exists { topology.count_target(target).await } else { Ok(Counts::default()) }
+        };
+        let due = count_if(queue.has_retry_queues(), Target::Due).await?;
+        Ok(Depths {
+            source: source.messages,
+            waiting,
+            due: due.messages,
+            dead: count_if(queue.has_dlq(), Target::Dead).await?.messages,
+            source_consumers: source.consumers,
+            due_consumers: due.consumers,
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! The callers that wait for a queue's reply.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use crate::queue::{RequestId, Response};
+
+pub(super) enum Reply {
+    Response(Response),
+    Messages(Handout),
+}
+
+/// Messages on their way to a puller. Dropping it returns them, at no cost.
+pub(super) struct Handout {
+    pub json: Bytes,
+    pub claimed: oneshot::Sender<()>,
+}
+
+impl Handout {
+    /// Starts the leases.
+    pub fn claim(self) -> Bytes {
+        self.claimed.send(()).ok();
+        self.json
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Callers {
+    waiting: BTreeMap<RequestId, oneshot::Sender<Reply>>,
+    last_id: RequestId,
+}
+
+impl Callers {
+    pub fn add(&mut self, caller: oneshot::Sender<Reply>) -> RequestId {
+        self.last_id += 1;
+        self.waiting.insert(self.last_id, caller);
+        self.last_id
+    }
+
+    pub fn reply(&mut self, id: RequestId, reply: Reply) {
+        self.waiting.remove(&id).map(|caller| caller.send(reply));
+    }
+
+    pub fn poll_hung_up(&mut self, cx: &mut Context<'_>) -> Poll<RequestId> {
+        let mut gone = self.waiting.extract_if(.., |_, caller| caller.poll_closed(cx).is_ready());
+        gone.next().map_or(Poll::Pending, |(id, _)| Poll::Ready(id))
+    }
+}
