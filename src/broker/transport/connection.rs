@@ -113,7 +113,7 @@ impl Connection {
         self.abort();
     }
 
-    /// Shuts the socket down, with no goodbye.
+    /// Shuts the socket down, without the closing handshake.
     pub fn abort(&self) {
         self.aborted.store(true, Ordering::Relaxed);
         self.socket.0.shutdown(Shutdown::Both).ok();

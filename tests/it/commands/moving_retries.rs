@@ -94,3 +94,46 @@ fn a_release_that_is_killed_or_refused_loses_nothing() {
     });
     assert_eq!(back.len(), 200);
 }
+
+#[test]
+fn a_release_whose_copies_are_returned_loses_nothing() {
+    let vhost = Vhost::with("classic");
+    let app = App::answering(200);
+    let setup = Setup::new(&vhost, &app, json!({"retry": {"delays": ["1h"]}}));
+    setup.ready().stop();
+    vhost.send_to("orders.retry.1h", (0..400).map(|number| message(&number.to_string())));
+
+    std::thread::scope(|scope| {
+        let mut command = setup.command(&["release", Q, "--rate", "20"]);
+        let release = scope.spawn(move || Finished::run(&mut command));
+        until("some are back", || vhost.depth(Q) > 0);
+        let bindings = vhost.node.manage("GET", &format!("bindings/{}", vhost.name), json!(null));
+        let mut sources =
+            bindings.as_array().unwrap().iter().filter_map(|binding| binding["source"].as_str());
+        let exchange = sources.find(|source| source.starts_with("orders.job")).unwrap();
+        vhost.node.manage("DELETE", &format!("bindings/{}/e/{exchange}/q/{Q}/~", vhost.name), json!(null));
+        let Finished { code, err, .. } = release.join().unwrap();
+        assert!(code == Some(1) && err.contains("its binding is gone"), "{err}");
+    });
+
+    let mut back = std::collections::BTreeSet::new();
+    until("all are back", || {
+        assert_eq!(run(&setup, &["release", Q, "--rate", "1000"]).0, 0);
+        back.extend(std::iter::from_fn(|| vhost.client().get(Q, true).unwrap()).map(|raw| raw.body));
+        back.len() == 400
+    });
+}
+
+#[test]
+fn a_retry_whose_routing_key_is_not_utf8_is_released() {
+    let vhost = Vhost::with("classic");
+    let app = App::answering(200);
+    let setup = Setup::new(&vhost, &app, json!({"retry": {"delays": ["1h"]}}));
+    setup.ready().stop();
+    vhost.bind("shop", "fanout", "orders.retry.1h", "");
+    vhost.client().publish("shop", b"caf\xe9", [message("m").with_header(b"\xff", Value::I8(1))]).unwrap();
+
+    let (code, text) = run(&setup, &["release", Q]);
+    assert!(code == 0 && text.starts_with("Moved 1 to orders."), "{text}");
+    assert_eq!(vhost.take(Q).body, message("m").body);
+}
