@@ -9,7 +9,6 @@ mod transport;
 
 use std::sync::Arc;
 
-#[allow(unused_imports)]
 pub use consume::{AckHandle, ChannelWatch, QueueReader, Subscription, Taken, ack_proven, generated_id};
 pub use error::Error;
 pub use management::{Management, ManagementError};
