@@ -29,3 +29,8 @@ mod relay;
 mod seconds;
 mod server;
 mod telemetry;
+
+// It drives private modules, so it is built with the unit tests.
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;

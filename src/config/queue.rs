@@ -164,7 +164,7 @@ impl Queue {
             names: Names { dead: dead_letter.queue.unwrap_or_else(|| format!("{name}.dlq")), source: name },
             limits: Limits { concurrency, prefetch, brake_after, ..Limits::default() },
             rules: rules.collect::<Result<_, _>>()?,
-            content_type: settings.content_type.map(|text| content_type(&text, format)).transpose()?,
+            content_type: settings.content_type.map(|text| content_type(&text)).transpose()?,
             id: settings.id.map(|id| selector(id, "id")).transpose()?,
             success_when: settings
                 .success_when
@@ -241,11 +241,7 @@ fn window(settings: &QueueSettings, mode: &Mode) -> Result<(usize, usize), Error
     let [concurrency, prefetch] =
         [settings.concurrency, settings.prefetch].map(|given| given.map(|number| number.0));
     if *mode == Mode::Ordered(Order::Whole) {
-        let problem = "cannot be above 1 when `ordered` has no key, since every message waits for the one before; remove it, or set ordered.key";
-        let above_one = [("concurrency", concurrency), ("prefetch", prefetch)]
-            .into_iter()
-            .find(|(_, given)| *given > Some(1));
-        return above_one.map_or(Ok((1, 1)), |(key, _)| Err(Error::at(key, problem)));
+        return Ok((1, 1));
     }
     // A small prefetch alone means that fewer calls are wanted too.
     let (usual, per_call) = match mode {
@@ -271,13 +267,7 @@ fn window(settings: &QueueSettings, mode: &Mode) -> Result<(usize, usize), Error
     Ok((concurrency.into(), prefetch.into()))
 }
 
-fn content_type(text: &str, format: Format) -> Result<HeaderValue, Error> {
-    if format == Format::Json {
-        return Err(Error::at(
-            "contentType",
-            "has no effect with `format: json`, which is always application/json; keep one",
-        ));
-    }
+fn content_type(text: &str) -> Result<HeaderValue, Error> {
     let value = text.parse().ok().filter(|_| text.is_ascii() && text.contains('/'));
     value.ok_or_else(|| {
         Error::at("contentType", format!("`{text}` is not a media type; write it like text/xml"))

@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 
 use super::backlog::Key;
 use super::{Backlog, BlockedKeyStatus, DeliveryId, RequestId};
-use crate::message::{History, IdSource, Message, MessageId, clipped, hash_of};
+use crate::message::{History, IdSource, Message, MessageId, clipped, hash_of, rfc3339_seconds};
 
 const MAX_SHOWN: usize = 20;
 const MAX_KEY_SHOWN: usize = 255;
@@ -118,7 +118,7 @@ impl BlockedKeys {
                 retry_count: blocked.history.retry_count,
                 reason: blocked.history.reason.clone(),
                 detail: blocked.history.detail.clone(),
-                next_attempt_at: humantime::format_rfc3339_seconds(next_attempt_at).to_string(),
+                next_attempt_at: rfc3339_seconds(next_attempt_at),
                 behind: backlog.behind(blocked.key),
             })
         };

@@ -31,6 +31,3 @@ pub use names::{Names, Target};
 pub use receipt::{DeliveryId, Receipt, Receipts};
 pub use spec::{Limits, Parts, Spec};
 pub use status::{BlockedKeyStatus, Snapshot, State};
-
-#[cfg(test)]
-mod simulation;

@@ -8,6 +8,7 @@ use rand::SeedableRng;
 use super::World;
 use super::broker::{Handle, number};
 use super::scenario::Fault;
+use crate::config::Mode;
 use crate::message::{Custody, Lane, RawMessage};
 use crate::queue::{Action, DeliveryId, Event, Proof, Queue, Receipts, RequestId, Subscribed, Target};
 
@@ -110,7 +111,7 @@ impl World {
         let parts = self.scenario.mode.parts();
         if self.has(Fault::LostConnection, replica) {
             return Subscribed::Failed(None);
-        } else if parts.backlog.order().is_some() && self.broker.has_consumer(|_| true) {
+        } else if matches!(self.scenario.mode, Mode::Ordered(_)) && self.broker.has_consumer(|_| true) {
             return Subscribed::Standby;
         } else if self.has(Fault::Pause, replica) {
             return Subscribed::Paused;

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use super::{Event, Now};
+use crate::queue::{Event, Now};
 use broker::{Broker, Handle};
 use promises::Ledger;
 use relay::Replica;
