@@ -1,4 +1,6 @@
-//! Keeps the table of modules in `docs/architecture.md` true.
+//! Keeps the table of modules in `docs/architecture.md` true, and import circles out of `src`.
+
+mod imports;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -52,4 +54,42 @@ fn each_module_uses_what_its_row_says_and_nothing_below_it() {
         above.extend(modules);
     }
     assert!(unlisted.is_empty(), "the table lacks {:?}", unlisted.keys());
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle_but_a_module_and_its_children() {
+    let circles = imports::circles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    assert!(circles.is_empty(), "these modules import each other:\n{}", circles.join("\n"));
+}
+
+#[test]
+fn a_circle_is_found_however_its_imports_are_written() {
+    let circles = |one: &str| {
+        let src = tempfile::tempdir().unwrap();
+        fs::create_dir(src.path().join("a")).unwrap();
+        for (file, text) in [
+            ("lib.rs", "mod a; mod b;"),
+            ("a/mod.rs", "mod one; mod two; pub use two::Two as Renamed; pub struct Parent(one::One);"),
+            ("a/one.rs", one),
+            ("a/two.rs", "pub struct Two(super::one::One);"),
+            ("b.rs", "use crate::a::Parent;"),
+        ] {
+            fs::write(src.path().join(file), text).unwrap();
+        }
+        imports::circles(src.path())
+    };
+    for one in [
+        "use super::two::Two;",
+        "use super::Renamed;",
+        "use crate::{a::{self as parent}}; struct One(parent::Renamed);",
+        "use super::*; struct One(Renamed);",
+        "fn one() { use crate::a::two; }",
+        "fn one() { vec![super::Renamed::new()]; }",
+    ] {
+        assert_eq!(circles(one), ["a::one, a::two"], "{one}");
+    }
+    assert_eq!(circles("use crate::b::B;"), ["a, a::one, a::two, b"]);
+    for one in ["use super::Parent;", "#[cfg(test)] mod tests { use crate::a::Renamed; }"] {
+        assert_eq!(circles(one), [""; 0], "{one}");
+    }
 }
