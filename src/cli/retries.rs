@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::args::QueueArgs;
 use super::print;
-use super::progress::ProgressLine;
+use super::progress::progress_line;
 use crate::broker::Broker;
 use crate::config::Target;
 use crate::ops::retries::Retries;
@@ -43,8 +43,7 @@ pub(super) async fn move_retries(args: &RetriesArgs, destination: Destination) -
     let broker = Broker::connect(&broker);
     broker.connected().await?;
 
-    let mut line = ProgressLine::new("Moving");
-    let mut show = move |done, total| line.show(done, total);
+    let mut show = progress_line("Moving");
     let mut retries = Retries::new(&broker, queue.clone(), &args.delay, Pace::new(args.rate), &mut show);
     let (ended, name) = match destination {
         Destination::Due => (retries.make_due().await, queue.names.queue(Target::Due)),

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::args::Selection;
 use crate::cli::Reported;
-use crate::cli::progress::ProgressLine;
+use crate::cli::progress::progress_line;
 use crate::cli::signals::Signals;
 use crate::config::{self, Queue};
 use crate::message::DeadLetter;
@@ -75,13 +75,12 @@ impl Terminal {
         handle: &JobHandle,
         work: impl Future<Output = Result<Tally, dlq::Error>>,
     ) -> Result<Tally> {
-        let (mut line, mut tallies, mut work) =
-            (ProgressLine::new(label), handle.tally.subscribe(), pin!(work));
+        let (show, mut tallies, mut work) = (progress_line(label), handle.tally.subscribe(), pin!(work));
         let (shows_progress, mut signalled) = (self.shows_progress, false);
         loop {
             tokio::select! {
                 done = &mut work => return Ok(done?),
-                Ok(()) = tallies.changed(), if shows_progress => line.show(handle.now().read, handle.now().total),
+                Ok(()) = tallies.changed(), if shows_progress => show(handle.now().read, handle.now().total),
                 () = self.signalled() => {
                     if std::mem::replace(&mut signalled, true) {
                         bail!("interrupted; the broker takes back what was held");

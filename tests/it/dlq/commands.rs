@@ -110,6 +110,7 @@ fn on_a_terminal_it_asks_and_shows_progress() {
         let binary = env!("CARGO_BIN_EXE_backstop");
         let mut terminal = Command::new("python3")
             .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", binary])
+            .env("TERM", "xterm")
             .args(["dlq", "replay", Q, "--all", "--rate", "20", "--broker", &vhost.url()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
