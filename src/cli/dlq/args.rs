@@ -4,7 +4,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, Subcommand};
 
 use crate::cli::args::QueueArgs;
 use crate::message::{MAX_SHORT_BYTES, Origin};
@@ -122,7 +123,7 @@ pub struct Filters {
     #[arg(long, value_name = "WHEN", value_parser = time)]
     until: Option<SystemTime>,
     /// Has this text, in any case, in its body, id, routing key, reason, detail or a header
-    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     contains: Option<String>,
     /// No more than this many
     #[arg(long, value_name = "N")]
@@ -136,16 +137,8 @@ pub struct Filters {
 #[command(next_help_heading = None::<&str>)]
 pub struct Include {
     /// Also those that Backstop did not dead-letter; may be repeated
-    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
-    include: Vec<OtherOrigin>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum OtherOrigin {
-    /// Dead-lettered by the broker; the message may have succeeded later
-    Broker,
-    /// Published there by something else; in a shared queue it may be another queue's
-    Unmarked,
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',', value_parser = other_origin())]
+    pub include: Vec<Origin>,
 }
 
 #[derive(Args)]
@@ -157,6 +150,16 @@ pub struct Confirmation {
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,
+}
+
+fn other_origin() -> impl TypedValueParser<Value = Origin> {
+    let origins = PossibleValuesParser::new([
+        PossibleValue::new("broker")
+            .help("Dead-lettered by the broker; the message may have succeeded later"),
+        PossibleValue::new("unmarked")
+            .help("Published there by something else; in a shared queue it may be another queue's"),
+    ]);
+    origins.map(|name| if name == "broker" { Origin::Broker } else { Origin::Unmarked })
 }
 
 fn time(text: &str) -> Result<SystemTime, String> {
@@ -183,15 +186,5 @@ impl Filters {
             limit: self.limit.map(NonZeroU64::get),
             ..Filter::default()
         }
-    }
-}
-
-impl Include {
-    pub fn origins(&self) -> Vec<Origin> {
-        let origin = |other: &OtherOrigin| match other {
-            OtherOrigin::Broker => Origin::Broker,
-            OtherOrigin::Unmarked => Origin::Unmarked,
-        };
-        self.include.iter().map(origin).collect()
     }
 }

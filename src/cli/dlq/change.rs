@@ -21,12 +21,12 @@ use crate::telemetry::printable;
 
 pub(super) async fn replay(
     selection: &Selection,
-    include: &Include,
+    Include { include }: Include,
     rate: NonZeroU32,
     body: Option<&Path>,
     confirmation: &Confirmation,
 ) -> Result<()> {
-    let mut filter = Filter { include: include.origins(), ..checked_filter(selection, confirmation)? };
+    let mut filter = Filter { include, ..checked_filter(selection, confirmation)? };
     let read = |path: &Path| {
         bounded::read_body(path).map_err(|error| usage(&format!("--body {}: {error}", path.display())))
     };
@@ -49,11 +49,11 @@ pub(super) async fn replay(
 
 pub(super) async fn purge(
     selection: &Selection,
-    include: &Include,
+    Include { include }: Include,
     backup: Option<PathBuf>,
     confirmation: &Confirmation,
 ) -> Result<()> {
-    let filter = Filter { include: include.origins(), ..checked_filter(selection, confirmation)? };
+    let filter = Filter { include, ..checked_filter(selection, confirmation)? };
     let purge = async |lock: &DlqLock, terminal: &mut Terminal| {
         let mut change = Change { lock, terminal, confirmation, verb: ["Purge", "Purging", "Purged"] };
         let path = backup.unwrap_or_else(|| default_backup_path(lock.source()));

@@ -10,33 +10,20 @@ pub use args::DlqCommand;
 
 use anyhow::Result;
 
-use crate::ops::dlq::Filter;
-
-const PAGE: u64 = 50;
-
 pub(super) async fn execute(command: DlqCommand) -> Result<()> {
     match command {
         DlqCommand::Stats { selection, json } => read::stats(&selection, json).await,
-        DlqCommand::List { selection, json } => {
-            let filter = selection.filters.filter();
-            let limit = filter.limit.or((!selection.filters.all).then_some(PAGE));
-            let filter = Filter { limit, ..filter };
-            if json {
-                read::export(&selection, filter).await.map(drop)
-            } else {
-                read::list(&selection, filter).await
-            }
-        }
+        DlqCommand::List { selection, json } => read::list(&selection, json).await,
         DlqCommand::Show { selection, shown, json } => read::show(&selection, shown, json).await,
         DlqCommand::Export(selection) => read::export(&selection, selection.filters.filter()).await.map(drop),
         DlqCommand::Import { selection, export, confirmation } => {
             change::import(&selection, &export, &confirmation).await
         }
         DlqCommand::Replay { selection, include, rate, body, confirmation } => {
-            change::replay(&selection, &include, rate, body.as_deref(), &confirmation).await
+            change::replay(&selection, include, rate, body.as_deref(), &confirmation).await
         }
         DlqCommand::Purge { selection, include, backup, confirmation } => {
-            change::purge(&selection, &include, backup, &confirmation).await
+            change::purge(&selection, include, backup, &confirmation).await
         }
     }
 }

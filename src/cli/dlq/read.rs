@@ -6,13 +6,14 @@ use std::time::SystemTime;
 use anyhow::{Result, anyhow};
 use serde_json::json;
 
-use super::PAGE;
 use super::args::Selection;
 use super::render;
 use super::terminal::{DeadLetters, Dlq, Terminal, note, report_omissions};
 use crate::cli::print;
 use crate::cli::table::Table;
 use crate::ops::dlq::{DlqLock, Filter, Groups, JobKind, Stats, Tally};
+
+const PAGE: u64 = 50;
 
 pub(super) fn grouped(messages: DeadLetters) -> io::Result<Stats> {
     let mut groups = Groups::default();
@@ -43,11 +44,15 @@ pub(super) async fn stats(selection: &Selection, json: bool) -> Result<()> {
         .await
 }
 
-pub(super) async fn list(selection: &Selection, filter: Filter) -> Result<()> {
-    let limit = filter.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+pub(super) async fn list(selection: &Selection, json: bool) -> Result<()> {
+    let mut filter = selection.filters.filter();
+    filter.limit = filter.limit.or((!selection.filters.all).then_some(PAGE));
+    if json {
+        return export(selection, filter).await.map(drop);
+    }
     let pages = move |messages: DeadLetters, _: &str| {
         let (mut table, now) = (Table::new(&render::LIST_TITLES), SystemTime::now());
-        let mut rows = messages.take(limit).map(|dead| render::list_row(&dead, now)).fuse();
+        let mut rows = messages.map(|dead| render::list_row(&dead, now)).fuse();
         loop {
             let page: Vec<_> = rows.by_ref().take(PAGE as usize).collect();
             if page.is_empty() {
@@ -80,10 +85,9 @@ pub(super) async fn show(selection: &Selection, id: String, json: bool) -> Resul
 }
 
 pub(super) async fn export(selection: &Selection, filter: Filter) -> Result<Tally> {
-    let limit = filter.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let lines = move |messages: DeadLetters, queue: &str| {
         let mut out = BufWriter::new(io::stdout().lock());
-        for dead in messages.take(limit) {
+        for dead in messages {
             out.write_all(render::json_line(&dead.to_json(queue)).as_bytes())?;
         }
         out.flush()
@@ -97,10 +101,12 @@ async fn stream(
     filter: &Filter,
     printer: impl FnOnce(DeadLetters, &str) -> io::Result<()> + Send + 'static,
 ) -> Result<Tally> {
+    let limit = filter.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let read = async |lock: &DlqLock, terminal: &mut Terminal| {
         terminal.shows_progress = !io::stdout().is_terminal();
         let queue = lock.source().to_owned();
-        match terminal.read(lock, filter, JobKind::Read, move |messages| printer(messages, &queue)).await? {
+        let print = move |messages: DeadLetters| printer(&mut messages.take(limit), &queue);
+        match terminal.read(lock, filter, JobKind::Read, print).await? {
             (tally, Some(())) => report_omissions(tally, lock).map(|()| tally),
             (tally, None) => Ok(tally),
         }

@@ -35,7 +35,7 @@ fn dead_reason(origin: Origin, reason: Option<&str>) -> String {
     match (origin, cell(reason, CELL_WIDTH)) {
         (Origin::Backstop, reason) => reason,
         (Origin::Broker, reason) => format!("broker:{reason}"),
-        (Origin::Unmarked, _) => origin.token().to_owned(),
+        (Origin::Unmarked, _) => "unmarked".to_owned(),
     }
 }
 

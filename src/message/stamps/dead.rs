@@ -31,16 +31,6 @@ pub enum Origin {
     Unmarked,
 }
 
-impl Origin {
-    pub fn token(self) -> &'static str {
-        match self {
-            Self::Backstop => "backstop",
-            Self::Broker => "broker",
-            Self::Unmarked => "unmarked",
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeadLetter {
     pub message: Message,
