@@ -11,7 +11,7 @@ pub(super) struct ConcurrentCalls {
 pub(super) struct RunningCall<'a> {
     calls: &'a ConcurrentCalls,
     number: u64,
-    began_alone: bool,
+    joined_others: bool,
 }
 
 impl ConcurrentCalls {
@@ -19,14 +19,14 @@ impl ConcurrentCalls {
         RunningCall {
             calls: self,
             number: self.started.fetch_add(1, Relaxed) + 1,
-            began_alone: self.in_flight.fetch_add(1, Relaxed) == 0,
+            joined_others: self.in_flight.fetch_add(1, Relaxed) > 0,
         }
     }
 }
 
 impl RunningCall<'_> {
-    pub fn was_alone(self) -> bool {
-        self.began_alone && self.calls.started.load(Relaxed) == self.number
+    pub fn overlapped(self) -> bool {
+        self.joined_others || self.calls.started.load(Relaxed) != self.number
     }
 }
 

@@ -103,10 +103,10 @@ impl App {
                 }
                 Err((outcome, problem)) => (Answer::new(outcome, problem), HeaderMap::new()),
             };
-        let alone = running.was_alone();
+        let overlapped = running.overlapped();
         let took = (answer.outcome != Outcome::Unreachable).then(|| began.elapsed());
         let health_problem = if answer.has_failure() { self.health_problem().await } else { None };
-        (CallResult { answer, took, health_problem, alone }, headers)
+        (CallResult { answer, took, health_problem, overlapped }, headers)
     }
 
     async fn health_problem(&self) -> Option<String> {

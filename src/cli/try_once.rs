@@ -96,8 +96,7 @@ pub(super) async fn try_once(args: TryArgs) -> Result<()> {
     print(text + &show('>', &content.headers, &content.body))?;
 
     let (called, headers) = App::new(config.app.clone()).post(queue, handling, content).await;
-    let around =
-        Circumstances { alone: true, unhealthy: called.health_problem.is_some(), ..Circumstances::default() };
+    let around = Circumstances { unhealthy: called.health_problem.is_some(), ..Circumstances::default() };
     let own = called.answer.results.first().unwrap_or(&called.answer);
     let verdict = handling.policy.judge(&message.history, own.outcome, around, SystemTime::now());
     print(format_args!(

@@ -13,7 +13,7 @@ use super::settings::{Declare, Format, QueueSettings};
 use super::{App, Broadcast, Broker, Error, Mode};
 use crate::message::{JsonPointer, Message, Selector};
 use crate::policy::{Delay, MAX_INTERRUPTIONS, Matcher};
-use crate::queue::{FailureRoute, Limits, Names, Order, Spec, Target};
+use crate::queue::{FailureRoute, Limits, Names, Order, QueueSpec, Target};
 
 pub const MAX_PREFETCH: u16 = 1000;
 const MAX_RULES: usize = 100;
@@ -85,8 +85,8 @@ impl Queue {
         self.mode.parts().failure_route.has_dlq()
     }
 
-    pub fn spec(&self) -> Spec {
-        Spec {
+    pub fn spec(&self) -> QueueSpec {
+        QueueSpec {
             names: self.names.clone(),
             limits: self.limits,
             id: self.id.clone(),

@@ -12,8 +12,8 @@ pub struct CallResult {
     pub took: Option<Duration>,
     /// What the health check said after a failure, if that failed too.
     pub health_problem: Option<String>,
-    /// No call of any queue overlapped it.
-    pub alone: bool,
+    /// Another call, of any queue, overlapped this one.
+    pub overlapped: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -73,7 +73,7 @@ pub enum Decision {
 impl CallResult {
     /// For an attempt that made no HTTP call.
     pub fn without_call(outcome: Outcome, detail: String) -> Self {
-        Self { answer: Answer::new(outcome, detail), took: None, health_problem: None, alone: true }
+        Self { answer: Answer::new(outcome, detail), took: None, health_problem: None, overlapped: false }
     }
 }
 

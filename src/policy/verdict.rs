@@ -21,8 +21,8 @@ pub struct Policy {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
-    /// No other call overlapped this one.
-    pub alone: bool,
+    /// Another call, of any queue, overlapped this one.
+    pub overlapped: bool,
     pub draining: bool,
     /// The health check failed right after the call.
     pub unhealthy: bool,
@@ -218,8 +218,9 @@ impl Policy {
         // An isolated call began on a healthy app, so whatever followed is its doing.
         // Without this, a message that harms the app would be excused for ever.
         let to_blame = history.isolated && !around.draining;
-        let doubtful = around.unhealthy || (broken && (!around.alone || around.shared || around.draining));
-        if doubtful && !to_blame {
+        let excusable =
+            around.unhealthy || (broken && (around.overlapped || around.shared || around.draining));
+        if excusable && !to_blame {
             return Verdict::HandBack { isolated: true };
         }
 

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use super::Limits;
 use super::backlog::Need;
-use super::table::Counts;
+use super::table::MessageCounts;
 use crate::policy::Outcome;
 use brake::Brake;
 
 trait Limit {
     /// How many more calls or leases it allows now, for a message with this need.
-    fn free_slots(&self, counts: &Counts, need: Need, now: Instant) -> usize;
+    fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize;
 
     /// When it may allow more with no event in between.
     fn timer(&self) -> Option<Instant> {
@@ -20,12 +20,12 @@ trait Limit {
     }
 }
 
-pub(super) struct Flow {
+pub(super) struct FlowControl {
     concurrency: ConcurrencyLimit,
     brake: Brake,
 }
 
-impl Flow {
+impl FlowControl {
     pub fn new(limits: &Limits) -> Self {
         Self { concurrency: ConcurrencyLimit(limits.concurrency), brake: Brake::new(limits.brake_after) }
     }
@@ -34,7 +34,7 @@ impl Flow {
         [&self.concurrency as &dyn Limit, &self.brake, &Isolation].into_iter()
     }
 
-    pub fn free_slots(&self, counts: &Counts, need: Need, now: Instant) -> usize {
+    pub fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize {
         self.limits().map(|limit| limit.free_slots(counts, need, now)).min().unwrap_or(0)
     }
 
@@ -56,7 +56,7 @@ impl Flow {
 struct ConcurrencyLimit(usize);
 
 impl Limit for ConcurrencyLimit {
-    fn free_slots(&self, counts: &Counts, _: Need, _: Instant) -> usize {
+    fn free_slots(&self, counts: &MessageCounts, _: Need, _: Instant) -> usize {
         self.0.saturating_sub(counts.calls + counts.leases)
     }
 }
@@ -65,7 +65,7 @@ impl Limit for ConcurrencyLimit {
 struct Isolation;
 
 impl Limit for Isolation {
-    fn free_slots(&self, counts: &Counts, need: Need, _: Instant) -> usize {
+    fn free_slots(&self, counts: &MessageCounts, need: Need, _: Instant) -> usize {
         let overlaps = counts.isolated_calls > 0 || (need == Need::IsolatedCall && counts.calls > 0);
         if overlaps { 0 } else { usize::MAX }
     }
@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn calls_and_leases_share_the_concurrency() {
         let free = |calls, leases| {
-            let counts = Counts { calls, leases, ..Counts::default() };
+            let counts = MessageCounts { calls, leases, ..MessageCounts::default() };
             ConcurrencyLimit(8).free_slots(&counts, Need::Call, Instant::now())
         };
         assert_eq!([free(0, 0), free(2, 3), free(0, 8), free(1, 20)], [8, 3, 0, 0]);
@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn an_isolated_call_waits_for_calls_but_not_for_leases() {
         let may_start = |calls, isolated_calls, need| {
-            let counts = Counts { calls, isolated_calls, leases: 3, ..Counts::default() };
+            let counts = MessageCounts { calls, isolated_calls, leases: 3, ..MessageCounts::default() };
             Isolation.free_slots(&counts, need, Instant::now()) > 0
         };
         assert!(may_start(0, 0, Need::IsolatedCall) && may_start(1, 0, Need::Call));

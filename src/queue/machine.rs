@@ -13,24 +13,24 @@ use std::time::Instant;
 use super::app_health::AppHealth;
 use super::blocked_keys::BlockedKeys;
 use super::deadlines::Deadlines;
-use super::flow::Flow;
-use super::subscription::Subscription;
+use super::flow::FlowControl;
+use super::subscription::SubscriptionState;
 use super::table::{MessageState, Table};
 use super::trial::Trial;
-use super::{Action, Backlog, Event, FailureRoute, Feed, Now, Parts, Receipts, Report, Spec};
+use super::{Action, Backlog, Event, FailureRoute, Feed, Now, Parts, QueueSpec, Receipts, Report};
 
 /// `H` is the handle that acks a delivery.
 pub struct Queue<H> {
-    spec: Spec,
+    spec: QueueSpec,
     now: Now,
     table: Table<H>,
     backlog: Backlog,
     feed: Feed,
     failure_route: FailureRoute,
-    flow: Flow,
+    flow: FlowControl,
     deadlines: Deadlines,
     blocked_keys: BlockedKeys,
-    subscription: Subscription,
+    subscription: SubscriptionState,
     broker: BrokerView,
     app: AppHealth,
     trial: Trial,
@@ -54,17 +54,17 @@ struct BrokerView {
 
 impl<H> Queue<H> {
     pub fn new(
-        spec: Spec,
+        spec: QueueSpec,
         Parts { backlog, feed, failure_route }: Parts,
         receipts: Receipts,
         now: Now,
     ) -> Self {
         Self {
             table: Table::new(),
-            flow: Flow::new(&spec.limits),
+            flow: FlowControl::new(&spec.limits),
             deadlines: Deadlines::new(spec.limits),
             blocked_keys: BlockedKeys::default(),
-            subscription: Subscription::new(now.instant),
+            subscription: SubscriptionState::new(now.instant),
             broker: BrokerView::default(),
             app: AppHealth::new(feed.demand().is_none(), now.instant),
             trial: Trial::new(spec.limits.prefetch),

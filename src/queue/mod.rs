@@ -29,5 +29,5 @@ pub use feed::{Batch, Feed};
 pub use machine::Queue;
 pub use names::{Names, Target};
 pub use receipt::{DeliveryId, Receipt, Receipts};
-pub use spec::{Limits, Parts, Spec};
-pub use status::{BlockedKeyStatus, Snapshot, State};
+pub use spec::{Limits, Parts, QueueSpec};
+pub use status::{BlockedKeyStatus, QueueSnapshot, State};

@@ -6,7 +6,7 @@ use super::{Backlog, FailureRoute, Feed, Names};
 use crate::message::{Message, Selector};
 use crate::policy::{Matcher, Policy};
 
-pub struct Spec {
+pub struct QueueSpec {
     pub names: Names,
     pub limits: Limits,
     pub id: Option<Selector>,
@@ -37,7 +37,7 @@ pub struct Limits {
     pub max_lease: Duration,
 }
 
-impl Spec {
+impl QueueSpec {
     pub(super) fn policy(&self, message: &Message) -> &Policy {
         let rule = self.rules.iter().find(|(matcher, _)| matcher.matches(message));
         rule.map_or(&self.usual_policy, |(_, policy)| policy)

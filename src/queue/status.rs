@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct QueueSnapshot {
     pub state: State,
     pub problem: Option<String>,
     pub in_flight: usize,

@@ -17,7 +17,7 @@ pub(super) enum Phase {
     Failing,
 }
 
-pub(super) struct Subscription {
+pub(super) struct SubscriptionState {
     pub phase: Phase,
     pub open_at: Instant,
     reopening: Backoff,
@@ -29,7 +29,7 @@ pub(super) struct Subscription {
     pub restarting: bool,
 }
 
-impl Subscription {
+impl SubscriptionState {
     pub fn new(now: Instant) -> Self {
         Self {
             phase: Phase::Closed,

@@ -106,7 +106,7 @@ impl<H> Entry<H> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Counts {
+pub(super) struct MessageCounts {
     pub unacked: usize,
     pub waiting: usize,
     pub calls: usize,
@@ -120,7 +120,7 @@ pub(super) struct Counts {
     pub copies_near_delivery_limit: usize,
 }
 
-impl Counts {
+impl MessageCounts {
     fn add<H>(&mut self, entry: &Entry<H>, step: isize) {
         use MessageState::{InCall, Leased, Settling, Waiting};
         let count = |count: &mut usize, applies: bool| {
@@ -145,7 +145,7 @@ impl Counts {
 /// What derives from the entries, kept so that no step has to read them all.
 #[derive(Default)]
 struct Index {
-    counts: Counts,
+    counts: MessageCounts,
     waiting: BTreeSet<DeliveryId>,
     timers: BTreeSet<(Instant, DeliveryId)>,
 }
@@ -217,7 +217,7 @@ impl<H> Table<H> {
         self.entries.iter().filter(|(_, entry)| wanted(entry)).map(|(id, _)| *id).collect()
     }
 
-    pub fn counts(&self) -> &Counts {
+    pub fn counts(&self) -> &MessageCounts {
         &self.index.counts
     }
 

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::context::Context;
 use super::monitor::Findings;
-use super::replies::{Callers, Reply};
+use super::replies::{Callers, QueueReply};
 use crate::broker::AckHandle;
 use crate::queue::{self, Action, DeliveryId, Now, Proof, Queue, Receipts, Report, Request};
 use crate::telemetry::{BrokerStatus, Span};
@@ -29,10 +29,10 @@ const CHANNEL_CHECK: Duration = Duration::from_millis(500);
 type Event = queue::Event<AckHandle>;
 type Tasks<'a> = FuturesUnordered<BoxFuture<'a, Event>>;
 
-pub(super) struct Inbox {
+pub(super) struct Inputs {
     pub findings: watch::Receiver<Findings>,
     pub stop: watch::Receiver<Option<Duration>>,
-    pub requests: mpsc::Receiver<(Request, oneshot::Sender<Reply>)>,
+    pub requests: mpsc::Receiver<(Request, oneshot::Sender<QueueReply>)>,
 }
 
 struct Driver<'a> {
@@ -56,7 +56,7 @@ fn broker_changed(BrokerStatus { connected, blocked, problem, .. }: BrokerStatus
 }
 
 /// Returns once the queue has drained.
-pub(super) async fn run(index: usize, context: Arc<Context>, mut inbox: Inbox) {
+pub(super) async fn run(index: usize, context: Arc<Context>, mut inputs: Inputs) {
     let receipts = Receipts { queue: index, random: rand::make_rng() };
     let mut driver = Driver {
         context: &context,
@@ -75,12 +75,12 @@ pub(super) async fn run(index: usize, context: Arc<Context>, mut inbox: Inbox) {
         // These are seldom, so the busy loop does not listen to each of them.
         event = tokio::select! {
             biased;
-            Ok(()) = inbox.stop.changed() => {
-                Event::Drain { lease_grace: inbox.stop.borrow_and_update().unwrap_or_default() }
+            Ok(()) = inputs.stop.changed() => {
+                Event::Drain { lease_grace: inputs.stop.borrow_and_update().unwrap_or_default() }
             }
             () = broker.changed() => broker_changed(broker.status()),
-            Ok(()) = inbox.findings.changed() => Event::Monitored(inbox.findings.borrow_and_update().clone()),
-            Some((request, caller)) = inbox.requests.recv() => {
+            Ok(()) = inputs.findings.changed() => Event::Monitored(inputs.findings.borrow_and_update().clone()),
+            Some((request, caller)) = inputs.requests.recv() => {
                 driver.check_channels();
                 Event::Requested(driver.callers.add(caller), request)
             }
@@ -174,7 +174,7 @@ impl Driver<'_> {
             Action::Ack(id, handle, proof) => {
                 self.tasks.push(handle.ack(proof).map(move |written| Event::Acked { id, written }).boxed());
             }
-            Action::Respond(id, response) => self.callers.reply(id, Reply::Response(response)),
+            Action::Respond(id, response) => self.callers.reply(id, QueueReply::Response(response)),
             Action::Report(report) => self.report(report),
         }
     }

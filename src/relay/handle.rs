@@ -8,9 +8,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::context::Context;
-use super::driver::{self, Inbox};
+use super::driver::{self, Inputs};
 use super::monitor;
-use super::replies::Reply;
+use super::replies::QueueReply;
 use crate::broker;
 use crate::queue::{PullRequest, Request, Response};
 use crate::telemetry::QueueStatus;
@@ -26,18 +26,18 @@ const DRAINING: &str = "this sidecar is draining";
 /// It owns the queue's tasks, and they end with it.
 pub struct Relay {
     context: Arc<Context>,
-    requests: mpsc::Sender<(Request, oneshot::Sender<Reply>)>,
+    requests: mpsc::Sender<(Request, oneshot::Sender<QueueReply>)>,
     /// The grace for leases, once the queue is to stop. The driver holds the receiver until it has drained.
     stop: watch::Sender<Option<Duration>>,
     _tasks: JoinSet<()>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum PullRefusal {
     #[error("this queue's messages are POSTed to the app; set `pull: true` to ask for them")]
     NotPulled,
     #[error("{MAX_PULLERS} requests are waiting for messages already")]
-    Crowded,
+    TooMany,
     #[error("{0}")]
     Unavailable(String),
 }
@@ -51,7 +51,7 @@ impl Relay {
         let (found, findings) = watch::channel(Err(None));
         let mut tasks = JoinSet::new();
         tasks.spawn(monitor::run(context.clone(), found));
-        let driver = driver::run(index, context.clone(), Inbox { findings, stop: stopped, requests: asked });
+        let driver = driver::run(index, context.clone(), Inputs { findings, stop: stopped, requests: asked });
         // Tokio's budget would only make it poll each call twice: all its progress comes from other tasks.
         tasks.spawn(tokio::task::unconstrained(driver));
         Self { context, requests, stop, _tasks: tasks }
@@ -71,10 +71,10 @@ impl Relay {
         self.context.events.status()
     }
 
-    pub(super) async fn ask(&self, request: Request) -> Reply {
+    pub(super) async fn ask(&self, request: Request) -> QueueReply {
         let (sender, reply) = oneshot::channel();
         self.requests.send((request, sender)).await.ok();
-        reply.await.unwrap_or(Reply::Response(Response::Draining))
+        reply.await.unwrap_or(QueueReply::Response(Response::Draining))
     }
 
     /// Leases up to `max` messages, as a JSON array. If this is dropped, none is leased.
@@ -83,18 +83,18 @@ impl Relay {
         max: usize,
         wait: Duration,
         lease: Option<Duration>,
-    ) -> Result<Bytes, Refusal> {
-        let _permit = self.context.shared.pullers.try_acquire().map_err(|_| Refusal::Crowded)?;
+    ) -> Result<Bytes, PullRefusal> {
+        let _permit = self.context.shared.pullers.try_acquire().map_err(|_| PullRefusal::TooMany)?;
         match self.ask(Request::Pull(PullRequest { max, wait, lease })).await {
-            Reply::Messages(handout) => {
+            QueueReply::Messages(handout) => {
                 // The server gets one more look at the socket, in case the caller has just hung up.
                 tokio::task::yield_now().await;
                 Ok(handout.claim())
             }
-            Reply::Response(Response::NoMessages) => Ok(Bytes::from_static(b"[]")),
-            Reply::Response(Response::NotPulled) => Err(Refusal::NotPulled),
-            Reply::Response(Response::Refused(problem)) => Err(Refusal::Unavailable(problem)),
-            Reply::Response(_) => Err(Refusal::Unavailable(DRAINING.to_owned())),
+            QueueReply::Response(Response::NoMessages) => Ok(Bytes::from_static(b"[]")),
+            QueueReply::Response(Response::NotPulled) => Err(PullRefusal::NotPulled),
+            QueueReply::Response(Response::Refused(problem)) => Err(PullRefusal::Unavailable(problem)),
+            QueueReply::Response(_) => Err(PullRefusal::Unavailable(DRAINING.to_owned())),
         }
     }
 
@@ -109,8 +109,8 @@ impl Relay {
     pub async fn skip(&self, id: Option<String>) -> Result<String, String> {
         let limit = self.context.queue.longest_timeout() + SKIP_TIMEOUT;
         match tokio::time::timeout(limit, self.ask(Request::Skip(id))).await {
-            Ok(Reply::Response(Response::Skipped(id))) => Ok(id),
-            Ok(Reply::Response(Response::Refused(problem))) => Err(problem),
+            Ok(QueueReply::Response(Response::Skipped(id))) => Ok(id),
+            Ok(QueueReply::Response(Response::Refused(problem))) => Err(problem),
             Ok(_) => Err(DRAINING.to_owned()),
             Err(_) => Err("the broker has not taken the dead letter yet; the skip goes on".to_owned()),
         }

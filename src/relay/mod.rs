@@ -20,8 +20,8 @@ use crate::queue::{Receipt, Request, Response};
 use crate::telemetry::{Metrics, Status, Tracer};
 use context::{Context, Shared};
 use handle::MAX_PULLERS;
-pub use handle::{Refusal, Relay};
-use replies::Reply;
+pub use handle::{PullRefusal, Relay};
+use replies::QueueReply;
 
 /// The most of a drain that is kept for handing back what the app still has on lease.
 const HANDING_BACK: Duration = Duration::from_secs(5);
@@ -94,8 +94,8 @@ impl Relays {
     async fn ask(&self, receipt: &str, request: impl FnOnce(Receipt) -> Request) -> Option<Response> {
         let receipt = Receipt::parse(receipt)?;
         match self.queues.get(receipt.queue)?.ask(request(receipt)).await {
-            Reply::Response(response) => Some(response),
-            Reply::Messages(_) => None,
+            QueueReply::Response(response) => Some(response),
+            QueueReply::Messages(_) => None,
         }
     }
 

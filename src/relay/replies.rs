@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::queue::{RequestId, Response};
 
-pub(super) enum Reply {
+pub(super) enum QueueReply {
     Response(Response),
     Messages(Handout),
 }
@@ -29,18 +29,18 @@ impl Handout {
 
 #[derive(Default)]
 pub(super) struct Callers {
-    waiting: BTreeMap<RequestId, oneshot::Sender<Reply>>,
+    waiting: BTreeMap<RequestId, oneshot::Sender<QueueReply>>,
     last_id: RequestId,
 }
 
 impl Callers {
-    pub fn add(&mut self, caller: oneshot::Sender<Reply>) -> RequestId {
+    pub fn add(&mut self, caller: oneshot::Sender<QueueReply>) -> RequestId {
         self.last_id += 1;
         self.waiting.insert(self.last_id, caller);
         self.last_id
     }
 
-    pub fn reply(&mut self, id: RequestId, reply: Reply) {
+    pub fn reply(&mut self, id: RequestId, reply: QueueReply) {
         self.waiting.remove(&id).map(|caller| caller.send(reply));
     }
 

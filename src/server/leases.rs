@@ -18,7 +18,7 @@ use super::{Problem, Sidecar, schemas};
 use crate::app::reason;
 use crate::message::rfc3339;
 use crate::policy::{Answer, Decision};
-use crate::relay::Refusal;
+use crate::relay::PullRefusal;
 use crate::seconds::Seconds;
 
 const MAX_MESSAGES: usize = 1000;
@@ -136,9 +136,9 @@ async fn receive(
             let body = [br#"{"messages":"#.as_slice(), &messages, b"}"].concat();
             return Ok(([(CONTENT_TYPE, JSON)], body).into_response());
         }
-        Err(refusal @ Refusal::NotPulled) => (StatusCode::CONFLICT, refusal),
-        Err(refusal @ Refusal::Crowded) => (StatusCode::TOO_MANY_REQUESTS, refusal),
-        Err(refusal @ Refusal::Unavailable(_)) => (StatusCode::SERVICE_UNAVAILABLE, refusal),
+        Err(refusal @ PullRefusal::NotPulled) => (StatusCode::CONFLICT, refusal),
+        Err(refusal @ PullRefusal::TooMany) => (StatusCode::TOO_MANY_REQUESTS, refusal),
+        Err(refusal @ PullRefusal::Unavailable(_)) => (StatusCode::SERVICE_UNAVAILABLE, refusal),
     };
     Err(Problem::new(status, problem))
 }

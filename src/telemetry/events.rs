@@ -9,7 +9,7 @@ use super::metrics::{self, Metrics};
 use super::{Depths, QueueStatus};
 use crate::message::{IdSource, Message};
 use crate::policy::{CallResult, DeadReason, Outcome, Verdict};
-use crate::queue::{Sent, Snapshot, State};
+use crate::queue::{QueueSnapshot, Sent, State};
 
 pub struct QueueEvents {
     queue: String,
@@ -78,8 +78,8 @@ impl QueueEvents {
         self.lock().depths = depths;
     }
 
-    pub fn now_at(&self, snapshot: Snapshot) {
-        let Snapshot { state, problem, in_flight, leased, unacked, blocked_keys } = snapshot;
+    pub fn now_at(&self, snapshot: QueueSnapshot) {
+        let QueueSnapshot { state, problem, in_flight, leased, unacked, blocked_keys } = snapshot;
         let mut status = self.lock();
         (status.in_flight, status.leased, status.unacked) = (in_flight, leased, unacked);
         status.held_up_by = blocked_keys;

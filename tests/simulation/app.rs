@@ -28,8 +28,8 @@ impl World {
             return self.hand_out(replica, call, messages, request, takes);
         }
         let reaches = !self.has(Fault::AppAway, replica) && !self.has(Fault::AppDeaf, replica);
-        let (crashes, began_alone) =
-            (self.replicas[replica].app_crashes, self.replicas[replica].calls.len() == 1);
+        let (crashes, joined_others) =
+            (self.replicas[replica].app_crashes, self.replicas[replica].calls.len() > 1);
         self.later(replica, takes, move |world| {
             let broken = world.replicas[replica].app_crashes != crashes;
             let outcome = match () {
@@ -37,8 +37,9 @@ impl World {
                 () if broken => Outcome::Broken,
                 () => world.serve(replica, &messages, takes),
             };
-            let alone = began_alone && world.ledger.calls[call + 1..].iter().all(|it| it.replica != replica);
-            world.end_call(replica, call, &messages, CallResult { alone, ..result(outcome) });
+            let overlapped =
+                joined_others || world.ledger.calls[call + 1..].iter().any(|it| it.replica == replica);
+            world.end_call(replica, call, &messages, CallResult { overlapped, ..result(outcome) });
         });
     }
 

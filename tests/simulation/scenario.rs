@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::config::{Batch, Broadcast, Limits, Mode, Names, Order};
 use crate::message::{JsonPointer, Lane, Selector};
 use crate::policy::{Delay, Policy, Schedule};
-use crate::queue::Spec;
+use crate::queue::QueueSpec;
 
 /// What a message does to the app. A batch fares as its worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -160,10 +160,10 @@ impl Scenario {
         2 * self.slowest_call + Duration::from_secs(1)
     }
 
-    pub fn spec(&self) -> Spec {
+    pub fn spec(&self) -> QueueSpec {
         let Self { concurrency, prefetch, brake_after, max_wait, .. } = *self;
         let max_hold = max_wait + self.timeout();
-        Spec {
+        QueueSpec {
             names: Names::of("q"),
             limits: Limits { concurrency, prefetch, brake_after, max_wait, max_hold, max_lease: max_hold },
             id: None,

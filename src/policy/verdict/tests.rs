@@ -5,7 +5,7 @@ use crate::message::arbitrary::seeded;
 
 const NOW: SystemTime = SystemTime::UNIX_EPOCH;
 const CALM: Circumstances =
-    Circumstances { alone: true, draining: false, unhealthy: false, shared: false, cut_short: false };
+    Circumstances { overlapped: false, draining: false, unhealthy: false, shared: false, cut_short: false };
 
 fn policy(max_retries: u16) -> Policy {
     Policy::retrying(Schedule::listed(&[Delay::seconds(1), Delay::seconds(2)], max_retries))
@@ -29,8 +29,8 @@ fn failed_call() -> impl Strategy<Value = Outcome> {
 }
 
 fn circumstances() -> impl Strategy<Value = Circumstances> {
-    any::<[bool; 4]>().prop_map(|[alone, draining, unhealthy, shared]| Circumstances {
-        alone,
+    any::<[bool; 4]>().prop_map(|[overlapped, draining, unhealthy, shared]| Circumstances {
+        overlapped,
         draining,
         unhealthy,
         shared,
@@ -81,8 +81,8 @@ proptest! {
         calls in prop::collection::vec((failed_call(), any::<[bool; 2]>()), 26),
     ) {
         let (mut history, mut attempts, mut dead) = (History::default(), 0, None);
-        for (outcome, [alone, unhealthy]) in calls {
-            let around = Circumstances { alone: alone || history.isolated, unhealthy, ..CALM };
+        for (outcome, [overlapped, unhealthy]) in calls {
+            let around = Circumstances { overlapped: overlapped && !history.isolated, unhealthy, ..CALM };
             match policy(max_retries).judge(&history, outcome, around, NOW) {
                 Verdict::HandBack { isolated } => {
                     prop_assert!(isolated && !history.isolated, "excused twice in a row");
@@ -127,13 +127,13 @@ fn listed_statuses_are_final_and_all_others_retry() {
 }
 
 #[test]
-fn a_break_counts_only_alone_and_outside_a_drain() {
+fn a_break_counts_only_with_no_overlap_and_outside_a_drain() {
     let isolated = History { isolated: true, ..History::default() };
     let judge = |history, around| policy(3).judge(history, Outcome::Broken, around, NOW);
     let fresh = History::default();
     assert!(matches!(judge(&fresh, CALM), Verdict::Retry { isolated: true, .. }));
     let excused = Verdict::HandBack { isolated: true };
-    assert_eq!(judge(&fresh, Circumstances { alone: false, ..CALM }), excused);
+    assert_eq!(judge(&fresh, Circumstances { overlapped: true, ..CALM }), excused);
     assert_eq!(judge(&isolated, Circumstances { draining: true, ..CALM }), excused);
 }
 

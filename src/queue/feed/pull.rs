@@ -27,7 +27,7 @@ struct Pending {
 }
 
 #[derive(Clone, Copy, Default)]
-enum Consumers {
+enum ConsumerPhase {
     #[default]
     Absent,
     Starting,
@@ -39,7 +39,7 @@ pub struct Pull {
     /// Oldest first.
     requests: VecDeque<Pending>,
     lingers_until: Option<Instant>,
-    consumers: Consumers,
+    consumers: ConsumerPhase,
     /// The prefetch of the latest consumers, or 0 after a time with no demand.
     window: usize,
 }
@@ -68,9 +68,9 @@ impl Pull {
     fn timeout(&self, pending: &Pending) -> Instant {
         let asked = pending.since + pending.request.wait.max(GATHERING);
         match self.consumers {
-            Consumers::Absent => asked,
-            Consumers::Starting => asked + MAX_WARM_UP,
-            Consumers::StartedAt(at) => (at + FIRST_DELIVERIES).clamp(asked, asked + MAX_WARM_UP),
+            ConsumerPhase::Absent => asked,
+            ConsumerPhase::Starting => asked + MAX_WARM_UP,
+            ConsumerPhase::StartedAt(at) => (at + FIRST_DELIVERIES).clamp(asked, asked + MAX_WARM_UP),
         }
     }
 
@@ -79,7 +79,7 @@ impl Pull {
         let first = self.requests.front().filter(|_| supply.calls_in_flight == 0)?;
         // Both lanes get time to deliver, so that neither starves the other.
         let full_at = match self.consumers {
-            Consumers::StartedAt(at) => at + GATHERING,
+            ConsumerPhase::StartedAt(at) => at + GATHERING,
             _ => supply.oldest,
         };
         let gathered = (supply.oldest.max(first.since) + GATHERING).min(self.timeout(first));
@@ -119,13 +119,13 @@ impl Pull {
 
     /// The prefetch for new consumers. It doubles while the demand lasts, so that it changes seldom.
     pub fn start_consumers(&mut self, free_slots: usize, most: usize) -> usize {
-        self.consumers = Consumers::Starting;
+        self.consumers = ConsumerPhase::Starting;
         self.window = self.wanted(free_slots).max(2 * self.window).clamp(1, most);
         self.window
     }
 
     /// `None` if they failed to.
     pub fn consumers_started(&mut self, at: Option<Instant>) {
-        self.consumers = at.map_or(Consumers::Absent, Consumers::StartedAt);
+        self.consumers = at.map_or(ConsumerPhase::Absent, ConsumerPhase::StartedAt);
     }
 }

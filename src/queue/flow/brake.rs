@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Limit;
 use crate::policy::Outcome;
 use crate::queue::backlog::Need;
-use crate::queue::table::Counts;
+use crate::queue::table::MessageCounts;
 
 const GAP_PER_FAILURE: Duration = Duration::from_micros(100);
 const MAX_GAP: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ impl Brake {
 
 impl Limit for Brake {
     /// Leases from before the brake say nothing of the trouble, and could stop the queue for long.
-    fn free_slots(&self, counts: &Counts, _: Need, now: Instant) -> usize {
+    fn free_slots(&self, counts: &MessageCounts, _: Need, now: Instant) -> usize {
         let busy = counts.calls + counts.leases_under_brake > 0;
         self.timer().map_or(usize::MAX, |next_call| usize::from(!busy && next_call <= now))
     }
@@ -56,7 +56,11 @@ mod tests {
     fn it_allows_one_call_after_a_gap_whatever_was_leased_before() {
         let (mut brake, now) = (Brake::new(20), Instant::now());
         let free = |brake: &Brake, leases_under_brake, at| {
-            brake.free_slots(&Counts { leases: 5, leases_under_brake, ..Counts::default() }, Need::Call, at)
+            brake.free_slots(
+                &MessageCounts { leases: 5, leases_under_brake, ..MessageCounts::default() },
+                Need::Call,
+                at,
+            )
         };
         (0..20).for_each(|_| brake.observe(Outcome::LeaseExpired, now));
         let later = now + 20 * GAP_PER_FAILURE;

@@ -14,7 +14,7 @@ const STEP_ASIDE: Duration = Duration::from_millis(500);
 
 impl<H> Queue<H> {
     pub(super) fn call_ended(&mut self, ids: &[DeliveryId], result: &CallResult) {
-        let CallResult { answer, health_problem, alone, .. } = result;
+        let CallResult { answer, health_problem, overlapped, .. } = result;
         let unhealthy = health_problem.is_some();
         self.flow.observe(answer.outcome, self.now.instant);
         self.app.call_ended(result, self.now.instant);
@@ -30,8 +30,12 @@ impl<H> Queue<H> {
                 Some(MessageState::InCall { .. }) => {
                     let own = answer.results.get(index);
                     let shared = ids.len() > 1 && own.is_none();
-                    let around =
-                        Circumstances { alone: *alone, unhealthy, shared, ..Circumstances::default() };
+                    let around = Circumstances {
+                        overlapped: *overlapped,
+                        unhealthy,
+                        shared,
+                        ..Circumstances::default()
+                    };
                     self.judge(id, own.unwrap_or(answer), around);
                 }
                 _ => {}

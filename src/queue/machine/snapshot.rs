@@ -2,16 +2,16 @@
 
 use super::Queue;
 use crate::queue::subscription::Phase;
-use crate::queue::{Snapshot, State};
+use crate::queue::{QueueSnapshot, State};
 
 const RESTING: &str = "the app left without serving a call; resting before a trial";
 const NEAR_DELIVERY_LIMIT: &str =
     "not consuming until a failing copy succeeds, or the broker could delete its message";
 
 impl<H> Queue<H> {
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> QueueSnapshot {
         let (state, counts) = (self.state(), self.table.counts());
-        Snapshot {
+        QueueSnapshot {
             state,
             problem: self.problem(state),
             in_flight: counts.calls,

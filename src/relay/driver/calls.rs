@@ -9,7 +9,7 @@ use crate::app::{Bundle, Content, Extras};
 use crate::config::Handling;
 use crate::policy::{CallResult, Outcome};
 use crate::queue::{Call, DeliveryId, Recipient, RequestId, Sent};
-use crate::relay::replies::{Handout, Reply};
+use crate::relay::replies::{Handout, QueueReply};
 
 const MAX_HANDOUT_BYTES: usize = 4 * 1024 * 1024;
 
@@ -72,7 +72,7 @@ impl<'a> Driver<'a> {
     fn hand_out(&mut self, mut messages: Vec<Sent>, request: RequestId, leased_until: Instant) {
         let json = self.bundle(&mut messages, MAX_HANDOUT_BYTES).into_json();
         let (claimed, claim) = oneshot::channel();
-        self.callers.reply(request, Reply::Messages(Handout { json, claimed }));
+        self.callers.reply(request, QueueReply::Messages(Handout { json, claimed }));
         let events = &self.context.events;
         self.calls.push(Box::pin(async move {
             if claim.await.is_err() {
