@@ -70,7 +70,10 @@ impl Config {
     /// As [`Self::load`], for commands that only look: the file may also hold Helm values.
     pub fn review(file: Option<&Path>, overrides: &Overrides) -> Result<Self, Error> {
         let settings = file.map_or_else(|| Ok(Settings::default()), yaml::read_or_values);
-        settings.and_then(|settings| Self::check(settings, overrides)).map_err(|error| error.in_file(file))
+        let checked = settings.and_then(|settings| Self::check(settings, overrides));
+        let mut config = checked.map_err(|error| error.in_file(file))?;
+        values::remove_secrets(&mut config.broker);
+        Ok(config)
     }
 
     fn check(settings: Settings, overrides: &Overrides) -> Result<Self, Error> {

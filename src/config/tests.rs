@@ -389,3 +389,14 @@ fn a_file_in_another_encoding_is_named_as_such() {
     let error = yaml::parse(b"# caf\xe9\nqueues: {q: {}}").err().unwrap();
     assert!(error.to_string().contains("save it as UTF-8"), "{error}");
 }
+
+#[test]
+fn a_review_keeps_only_the_broker_files_that_exist_outside_the_pod() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let values = "secrets: {brokerPassword: {name: s}, brokerCa: {name: s}}\n\
+                  config: {broker: {url: 'amqps://h', usernameFile: u}}";
+    std::fs::write(&file, values).unwrap();
+    let broker = Config::review(Some(file.path()), &Overrides::default()).unwrap().broker;
+    assert!(broker.username.is_some() && broker.password.is_none());
+    assert_eq!(broker.tls, TlsFiles::default());
+}

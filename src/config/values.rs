@@ -6,10 +6,12 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::{Error, Settings};
+use super::{Broker, Error, Settings};
 
 /// Charts within charts.
 const MAX_NESTING: usize = 3;
+/// Stands in for the path of a mounted Secret.
+const IN_A_SECRET: &str = "<Secret>";
 
 /// The keys that lead to the settings. There are none in a plain settings file.
 pub(super) fn locate(document: &Value) -> Result<Vec<&str>, Error> {
@@ -42,13 +44,41 @@ pub(super) fn locate(document: &Value) -> Result<Vec<&str>, Error> {
     Ok(paths.pop().unwrap_or_default())
 }
 
-/// The chart fills in the control token's file from a Secret, and without one the settings could be refused.
-pub(super) fn add_control_token(document: &Value, keys: &[&str], settings: &mut Settings) {
+/// Sets the file of each entry of `secrets`, as the chart does, so that the checks see what the pod will.
+pub(super) fn add_secrets(document: &Value, keys: &[&str], settings: &mut Settings) {
     let Some((_, chart)) = keys.split_last() else { return };
-    let secret =
-        chart.iter().chain(&["secrets", "controlToken", "name"]).try_fold(document, |at, key| at.get(key));
-    if let Some(listen) = settings.listen.as_mut().filter(|_| secret.is_some_and(|name| name != "")) {
-        listen.control_token_file.get_or_insert_with(|| "/etc/backstop/secrets/controlToken".into());
+    let broker = settings.broker.get_or_insert_default();
+    let broker_tls = broker.tls.get_or_insert_default();
+    let app = settings.app.get_or_insert_default();
+    let app_tls = app.tls.get_or_insert_default();
+    for (entry, file) in [
+        ("brokerUsername", &mut broker.username_file),
+        ("brokerPassword", &mut broker.password_file),
+        ("brokerCa", &mut broker_tls.ca_file),
+        ("brokerCert", &mut broker_tls.cert_file),
+        ("brokerKey", &mut broker_tls.key_file),
+        ("appToken", &mut app.token_file),
+        ("appCa", &mut app_tls.ca_file),
+        ("appCert", &mut app_tls.cert_file),
+        ("appKey", &mut app_tls.key_file),
+        ("controlToken", &mut settings.listen.get_or_insert_default().control_token_file),
+    ] {
+        let secret =
+            chart.iter().chain(&["secrets", entry, "name"]).try_fold(document, |at, key| at.get(key));
+        if secret.and_then(Value::as_str).is_some_and(|name| !name.is_empty()) {
+            file.get_or_insert_with(|| IN_A_SECRET.into());
+        }
+    }
+}
+
+/// `doctor` opens the broker's files, and those of Secrets exist only in the pod.
+pub(super) fn remove_secrets(Broker { username, password, tls, .. }: &mut Broker) {
+    for credential in [username, password] {
+        credential
+            .take_if(|credential| credential.file().is_some_and(|file| file.as_os_str() == IN_A_SECRET));
+    }
+    for file in [&mut tls.ca_file, &mut tls.cert_file, &mut tls.key_file] {
+        file.take_if(|file| file.as_os_str() == IN_A_SECRET);
     }
 }
 

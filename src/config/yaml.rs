@@ -28,7 +28,7 @@ pub(super) fn read_or_values(path: &Path) -> Result<Settings, Error> {
     };
     let keys = values::locate(&document)?;
     let mut settings = deserialize(&bytes, Under(&keys))?.unwrap_or_default();
-    values::add_control_token(&document, &keys, &mut settings);
+    values::add_secrets(&document, &keys, &mut settings);
     Ok(settings)
 }
 

@@ -267,6 +267,35 @@ fn helm_values_plan_like_the_settings_in_them_but_do_not_run() {
     }
 }
 
+#[test]
+fn the_secrets_of_helm_values_count_as_the_files_that_they_fill() {
+    let values = |entries: &[&str], config: &str| {
+        let secrets = Vec::from_iter(entries.iter().map(|entry| format!("{entry}: {{name: s}}"))).join(", ");
+        format!("backstop: {{secrets: {{{secrets}}}, config: {{queues: {{q: {{}}}}, {config}}}}}")
+    };
+    for (entries, config) in [
+        (&["brokerKey"][..], "broker: {url: 'amqps://h', tls: {certFile: c}}"),
+        (&["brokerCert", "brokerUrl"], "broker: {tls: {keyFile: k}}"),
+        (&["appKey"], "app: {url: 'https://h', tls: {certFile: c}}"),
+        (&["appCert"], "app: {url: 'https://h', tls: {keyFile: k}}"),
+        (&["brokerUsername", "brokerPassword", "appToken", "controlToken"], ""),
+    ] {
+        let (code, _, stderr) = plan(&values(entries, config), &[]);
+        assert_eq!(code, Some(0), "{entries:?}: {stderr}");
+    }
+    for (entry, config, error) in [
+        ("brokerCert", "broker: {url: 'amqps://h'}", "broker.tls: certFile and keyFile go together"),
+        ("brokerCa", "broker: {url: 'amqp://h'}", "broker.tls: is set, but the URL is not encrypted"),
+        ("appCa", "", "app.tls: is set, but the URL is not encrypted"),
+        ("brokerUsername", "broker: {username: u}", "cannot be set with broker.username"),
+    ] {
+        let (code, _, stderr) = plan(&values(&[entry], config), &[]);
+        assert!(code == Some(2) && stderr.contains(error), "{entry}: {stderr}");
+    }
+    let (code, _, stderr) = plan("secrets: {appCa: {name: ''}}\nconfig: {queues: {q: {}}}", &[]);
+    assert_eq!(code, Some(0), "{stderr}");
+}
+
 fn printed(setup: &Setup, format: &str) -> String {
     String::from_utf8(setup.command(&["plan", "--format", format]).output().unwrap().stdout).unwrap()
 }
