@@ -53,7 +53,7 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(config: config::App) -> Self {
-        Self { token: config.token_file.clone().map(SecretFile::new), config, pool: Pool::new() }
+        Self { token: config.token_file.clone().map(SecretFile::new), config, pool: Arc::default() }
     }
 
     pub async fn check_connection(&self) -> Result<(), String> {

@@ -1,9 +1,10 @@
 //! Idle connections to the app.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::net::HttpConnection;
@@ -31,22 +32,14 @@ impl Idle {
 }
 
 impl Pool {
-    pub fn new() -> Arc<Self> {
-        Arc::default()
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Idle> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn take(&self) -> Option<HttpConnection> {
-        let mut idle = self.idle();
+        let mut idle = self.0.lock();
         idle.drop_expired();
         idle.connections.pop_back().map(|(_, connection)| connection)
     }
 
     pub fn put(self: &Arc<Self>, connection: HttpConnection) {
-        let mut idle = self.idle();
+        let mut idle = self.0.lock();
         idle.connections.push_back((Instant::now() + MAX_IDLE, connection));
         if !std::mem::replace(&mut idle.sweeping, true) {
             tokio::spawn(self.clone().sweep());
@@ -60,7 +53,7 @@ impl Pool {
     }
 
     fn next_expiry(&self) -> Option<Instant> {
-        let mut idle = self.idle();
+        let mut idle = self.0.lock();
         idle.drop_expired();
         let next = idle.connections.front().map(|(until, _)| *until);
         idle.sweeping = next.is_some();

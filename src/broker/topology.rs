@@ -1,11 +1,12 @@
 //! The queues and the exchange around one source queue.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use lapin::ExchangeKind;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
+use parking_lot::Mutex;
 
 use super::error::Error;
 use super::transport::{Connection, Link};
@@ -94,21 +95,17 @@ impl Topology {
         Ok(())
     }
 
-    fn ready(&self) -> MutexGuard<'_, HashSet<Target>> {
-        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn is_ready(&self, target: Target) -> bool {
-        self.ready().contains(&target)
+        self.ready.lock().contains(&target)
     }
 
     /// The next [`Self::ensure`] declares and binds it again.
     pub fn invalidate(&self, target: Target) {
-        self.ready().remove(&target);
+        self.ready.lock().remove(&target);
     }
 
     pub fn invalidate_all(&self) {
-        self.ready().clear();
+        self.ready.lock().clear();
     }
 
     pub async fn ensure(&self, target: Target) -> Result<(), Error> {
@@ -136,7 +133,7 @@ impl Topology {
             connection.declare_queue(&name, QueueDeclareOptions::durable(), self.arguments(target)).await?;
         }
         connection.bind_queue(&name, &exchange, &name).await?;
-        self.ready().insert(target);
+        self.ready.lock().insert(target);
         Ok(())
     }
 

@@ -2,11 +2,12 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::Response;
+use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder, redirect};
 use tokio_rustls::rustls::ClientConfig;
 
@@ -52,7 +53,7 @@ impl HttpClient {
     /// Builds a new one when the TLS files have changed.
     fn client(&self) -> io::Result<Client> {
         let config = self.tls.as_ref().map(tls::client_config).transpose()?;
-        let mut built = self.built.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut built = self.built.lock();
         if let Some((client, built_from)) = &*built
             && built_from.as_ref().map(Arc::as_ptr) == config.as_ref().map(Arc::as_ptr)
         {

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use hyper::header::HeaderValue;
+use parking_lot::Mutex;
 
 use crate::config::Credential;
 
@@ -57,7 +57,7 @@ impl SecretFile {
 
     /// The value of an `Authorization` header that carries the token.
     pub fn bearer(&self) -> io::Result<HeaderValue> {
-        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_read = self.last_read.lock();
         if let Some((_, bearer)) = last_read.as_ref().filter(|(at, _)| at.elapsed() < REREAD_AFTER) {
             return Ok(bearer.clone());
         }

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -53,7 +54,7 @@ pub(super) async fn handshake(
 pub fn client_config(files: &TlsFiles) -> io::Result<Arc<ClientConfig>> {
     let read = |path: &Option<PathBuf>| path.as_deref().map(Pem::read).transpose();
     let contents = [read(&files.ca_file)?, read(&files.cert_file)?, read(&files.key_file)?];
-    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut parsed = PARSED.lock();
     if let Some(unchanged) = parsed.iter().find(|entry| entry.contents == contents) {
         return Ok(unchanged.config.clone());
     }

@@ -1,7 +1,6 @@
 //! What happens to a queue's messages. Each event writes its log line and moves its counters.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use tracing::{debug, error, info, warn};
 
@@ -59,10 +58,6 @@ impl QueueEvents {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, QueueStatus> {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn status(&self) -> QueueStatus {
         QueueStatus {
             acked: self.acked.get(),
@@ -70,17 +65,17 @@ impl QueueEvents {
             dead_lettered: self.dead_lettered.get(),
             handed_back: self.handed_back.get(),
             dropped: self.dropped.as_ref().map_or(0, IntCounter::get),
-            ..self.lock().clone()
+            ..self.status.lock().clone()
         }
     }
 
     pub fn measured(&self, depths: Option<Depths>) {
-        self.lock().depths = depths;
+        self.status.lock().depths = depths;
     }
 
     pub fn now_at(&self, snapshot: QueueSnapshot) {
         let QueueSnapshot { state, problem, in_flight, leased, unacked, blocked_keys } = snapshot;
-        let mut status = self.lock();
+        let mut status = self.status.lock();
         (status.in_flight, status.leased, status.unacked) = (in_flight, leased, unacked);
         status.held_up_by = blocked_keys;
         if (status.state, &status.problem) == (state, &problem) {

@@ -2,12 +2,13 @@
 
 mod unacked;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use lapin::Channel;
 use lapin::options::BasicAckOptions;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use unacked::{Ack, Unacked};
@@ -38,10 +39,6 @@ impl Acks {
         Arc::new(Self { channel, window, pending: Mutex::default(), flush: Notify::new() })
     }
 
-    fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn max_wait(&self, unacked: &Unacked) -> Option<Duration> {
         let (_, settled) = unacked.counts();
         (4 * settled < self.window).then_some(if self.is_full(unacked) { SHORT_WAIT } else { LONG_WAIT })
@@ -53,7 +50,7 @@ impl Acks {
     }
 
     pub fn received(&self, tag: u64) {
-        let mut pending = self.pending();
+        let mut pending = self.pending.lock();
         pending.unacked.received(tag);
         if self.is_full(&pending.unacked) && !pending.waiting.is_empty() {
             self.flush.notify_waiters();
@@ -64,7 +61,7 @@ impl Acks {
     pub async fn ack(self: &Arc<Self>, tag: u64) -> bool {
         let (sender, sent) = oneshot::channel();
         {
-            let mut pending = self.pending();
+            let mut pending = self.pending.lock();
             pending.unacked.settle(tag);
             pending.waiting.push(sender);
             if !std::mem::replace(&mut pending.sending, true) {
@@ -79,12 +76,12 @@ impl Acks {
     async fn send_all(self: Arc<Self>) {
         loop {
             let flush = self.flush.notified();
-            let max_wait = self.max_wait(&self.pending().unacked);
+            let max_wait = self.max_wait(&self.pending.lock().unacked);
             if let Some(max_wait) = max_wait {
                 tokio::time::timeout(max_wait, flush).await.ok();
             }
             let (acks, waiting) = {
-                let mut pending = self.pending();
+                let mut pending = self.pending.lock();
                 (pending.unacked.take_acks(), std::mem::take(&mut pending.waiting))
             };
             let send = |Ack { tag, multiple }| self.channel.basic_ack(tag, BasicAckOptions { multiple });
@@ -92,7 +89,7 @@ impl Acks {
             for sender in waiting {
                 sender.send(written).ok();
             }
-            let mut pending = self.pending();
+            let mut pending = self.pending.lock();
             pending.sending = !pending.waiting.is_empty();
             if !pending.sending {
                 return;

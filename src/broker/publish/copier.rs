@@ -3,9 +3,10 @@
 mod batching;
 mod pause;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -40,7 +41,7 @@ impl Copier {
     /// One try. After a failure the next one declares and binds the target again.
     pub async fn copy(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
         self.topology.ensure(target).await?;
-        let join_batch = || self.batching.lock().unwrap_or_else(PoisonError::into_inner).join(Instant::now());
+        let join_batch = || self.batching.lock().join(Instant::now());
         if let Some(at) = matches!(target, Target::Waiting(_)).then(join_batch).flatten() {
             tokio::time::sleep_until(at.into()).await;
         }

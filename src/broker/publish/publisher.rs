@@ -3,10 +3,11 @@
 mod nodes;
 mod tries;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, select_all};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -91,7 +92,7 @@ impl Publisher {
             };
             match ended {
                 Ok(()) => {
-                    self.nodes().confirmed(node, began, Instant::now());
+                    self.nodes.lock().confirmed(node, began, Instant::now());
                     return Ok(());
                 }
                 Err(TryError::Refused(refusal, why)) if problems.is_empty() => {
@@ -121,7 +122,7 @@ impl Publisher {
                 }
                 Err(TryError::Lost(problem)) => {
                     warn!(id = message.id(), tries = tried.len(), problem, "a publish was not confirmed");
-                    self.nodes().failed(node, Instant::now());
+                    self.nodes.lock().failed(node, Instant::now());
                     problems.push(problem);
                 }
             }
@@ -139,15 +140,11 @@ impl Publisher {
             if up.iter().any(Option::is_some) {
                 let reads = |connection: &Arc<Connection>| !connection.is_blocked();
                 let usable = up.iter().enumerate().filter(|(_, found)| found.as_ref().is_some_and(reads));
-                let node = self.nodes().choose(usable.map(|(node, _)| node), tried, Instant::now())?;
+                let node = self.nodes.lock().choose(usable.map(|(node, _)| node), tried, Instant::now())?;
                 return Some((node, up.into_iter().nth(node)??));
             }
             select_all(links.iter_mut().map(|link| Box::pin(link.changed()))).await;
         }
-    }
-
-    fn nodes(&self) -> MutexGuard<'_, Nodes> {
-        self.nodes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn problems(&self) -> String {
@@ -162,7 +159,7 @@ impl Publisher {
                 node: node.to_string(),
                 connected: state.connection.is_some(),
                 blocked: state.blocked.is_some(),
-                avoided: self.nodes().avoided_until(index, Instant::now()).is_some(),
+                avoided: self.nodes.lock().avoided_until(index, Instant::now()).is_some(),
                 problem: state.problem.or(state.blocked.map(|why| format!("the broker has an alarm: {why}"))),
             }
         };

@@ -4,11 +4,11 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::{AsyncTcpStream, Channel, ConnectionProperties};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::socket;
@@ -45,7 +45,7 @@ pub struct LentChannel<'a> {
 
 impl LentChannel<'_> {
     pub fn give_back(self) {
-        self.connection.idle_channels().push((self.channel, self.inbox));
+        self.connection.idle_channels.lock().push((self.channel, self.inbox));
     }
 }
 
@@ -87,7 +87,7 @@ impl Connection {
         let inboxes = Inboxes::default();
         let stream = Mutex::new(Some(socket::wrap(stream, inboxes.clone())));
         let hand_over = async move |_, _| {
-            let stream = stream.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let stream = stream.lock().take();
             Ok(AsyncTcpStream::Plain(stream.ok_or(io::Error::from(io::ErrorKind::ConnectionAborted))?))
         };
         let amqp = lapin::Connection::connector(uri, socket::runtime(), hand_over, identity(purpose)).await?;
@@ -137,16 +137,12 @@ impl Connection {
 
     pub async fn lend_channel(&self) -> Result<LentChannel<'_>, Error> {
         let _permit = self.lendable.acquire().await.map_err(|_| Error::Disconnected)?;
-        let idle = self.idle_channels().pop().filter(|(channel, _)| channel.status().connected());
+        let idle = self.idle_channels.lock().pop().filter(|(channel, _)| channel.status().connected());
         let (channel, inbox) = match idle {
             Some(idle) => idle,
             None => self.open_channel().await?,
         };
         Ok(LentChannel { channel, inbox, connection: self, _permit })
-    }
-
-    fn idle_channels(&self) -> MutexGuard<'_, Vec<(Channel, Inbox)>> {
-        self.idle_channels.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, ReadHalf};
 use tokio::sync::mpsc;
 
@@ -27,14 +28,10 @@ pub type Inbox = mpsc::UnboundedReceiver<RawDelivery>;
 pub struct Inboxes(Arc<Mutex<HashMap<u16, mpsc::UnboundedSender<RawDelivery>>>>);
 
 impl Inboxes {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u16, mpsc::UnboundedSender<RawDelivery>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A delivery that nobody takes goes back to the broker with its channel.
     pub fn open(&self, channel: u16) -> Inbox {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let mut senders = self.lock();
+        let mut senders = self.0.lock();
         senders.retain(|_, sender| !sender.is_closed());
         senders.insert(channel, sender);
         inbox
@@ -52,7 +49,7 @@ pub async fn read(mut stream: ReadHalf<Stream>, inboxes: Inboxes, lapin: mpsc::S
             }
             let mut frames = Vec::new();
             decoder.decode(&mut received, &mut frames, |channel, raw| {
-                inboxes.lock().get(&channel).map(|inbox| inbox.send(raw).ok());
+                inboxes.0.lock().get(&channel).map(|inbox| inbox.send(raw).ok());
             })?;
             if frames.is_empty() && last_passed.elapsed() >= HEARTBEAT_AFTER {
                 frames.extend(HEARTBEAT);
@@ -77,7 +74,7 @@ mod tests {
         let inboxes = Inboxes::default();
         let _live = inboxes.open(1);
         (2..100).for_each(|channel| drop(inboxes.open(channel)));
-        let mut kept: Vec<_> = inboxes.lock().keys().copied().collect();
+        let mut kept: Vec<_> = inboxes.0.lock().keys().copied().collect();
         kept.sort_unstable();
         assert_eq!(kept, [1, 99]);
     }

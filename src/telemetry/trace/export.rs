@@ -1,13 +1,14 @@
 //! The SDK's batch processor and OTLP exporter, with a count of the spans that they drop.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use opentelemetry_http::{Bytes, HttpError, Request, Response};
 use opentelemetry_otlp::{RetryPolicy, WithHttpConfig};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, Config, SpanData, SpanExporter, SpanProcessor};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tracing::{info, warn};
 
@@ -84,12 +85,8 @@ struct Warning {
 }
 
 impl Counts {
-    fn warning(&self) -> MutexGuard<'_, Warning> {
-        self.warning.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn warn_of_drops(&self, gap: Duration) {
-        let mut warning = self.warning();
+        let mut warning = self.warning.lock();
         if warning.last_logged.is_some_and(|at| at.elapsed() < gap) {
             return;
         }
@@ -142,7 +139,7 @@ impl opentelemetry_http::HttpClient for Transport {
             Ok(refusal) => format!("the answer was {}", refusal.status()),
             Err(error) => error.to_string(),
         };
-        self.counts.warning().problem = Some(format!("{}: {problem}", self.origin));
+        self.counts.warning.lock().problem = Some(format!("{}: {problem}", self.origin));
         Ok(answer?)
     }
 }
