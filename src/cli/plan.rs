@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use super::args::RunArgs;
 use super::{Reported, print};
 use crate::config::Error;
-use crate::ops::plan::{self, Diff, Flow, Permissions, Text};
+use crate::ops::plan::{self, Diff, Permissions, Text};
 
 #[derive(Args)]
 pub struct PlanArgs {
@@ -37,7 +37,7 @@ pub(super) fn plan(PlanArgs { settings, format, diff }: PlanArgs) -> Result<()> 
         return match format {
             PlanFormat::Text => print(Text(&config)),
             PlanFormat::Json => print(format_args!("{:#}\n", plan::json(&config))),
-            PlanFormat::Mermaid => print(Flow(&config)),
+            PlanFormat::Mermaid => print(plan::diagrams(&config)),
             PlanFormat::Permissions => print(Permissions::of(&config)),
         };
     };

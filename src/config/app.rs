@@ -6,7 +6,7 @@ use hyper::Uri;
 use hyper::header::HeaderValue;
 
 use super::settings::{AppSettings, TlsFiles};
-use super::{Endpoint, Error, HttpUrl, Overrides};
+use super::{Error, Overrides};
 
 const DEFAULT_URL: &str = "http://127.0.0.1:8080";
 
@@ -18,7 +18,14 @@ pub struct App {
     pub host_header: HeaderValue,
     pub health_path: Option<Uri>,
     pub token_file: Option<PathBuf>,
+    /// Gives the path and the query.
     base: Uri,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Tcp { host: String, port: u16, tls: Option<TlsFiles> },
+    Unix(PathBuf),
 }
 
 impl App {
@@ -29,7 +36,7 @@ impl App {
         };
         let secure = url.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://"));
         let tls = TlsFiles::check(settings.tls, "app.tls", (!secure).then_some("https"))?;
-        let HttpUrl { origin, endpoint, host_header, base } = HttpUrl::parse(url, tls).ok_or_else(|| {
+        let app = Self::at(url, tls).ok_or_else(|| {
             let fix = "write http://HOST:PORT, https://HOST:PORT or unix:///PATH, with no user or password";
             Error::at(key, format!("not a URL for the app; {fix}"))
         })?;
@@ -37,7 +44,40 @@ impl App {
             .health_path
             .map(|path| parse_path(&path).map_err(|problem| Error::at("app.healthPath", problem)))
             .transpose()?;
-        Ok(Self { origin, endpoint, host_header, health_path, token_file: settings.token_file, base })
+        Ok(Self { health_path, token_file: settings.token_file, ..app })
+    }
+
+    /// Takes `http://`, `https://` and `unix:///`, with no user or password.
+    fn at(url: &str, tls: TlsFiles) -> Option<Self> {
+        if let Some(socket) = url.strip_prefix("unix://").filter(|socket| socket.starts_with('/')) {
+            return Some(Self {
+                origin: url.to_owned(),
+                endpoint: Endpoint::Unix(socket.into()),
+                host_header: HeaderValue::from_static("localhost"),
+                health_path: None,
+                token_file: None,
+                base: Uri::default(),
+            });
+        }
+        let base = url.parse::<Uri>().ok()?;
+        let scheme = base.scheme_str()?;
+        let (usual_port, tls) = match scheme {
+            "http" => (80, None),
+            "https" => (443, Some(tls)),
+            _ => return None,
+        };
+        let authority = base.authority().filter(|authority| !authority.as_str().contains('@'))?;
+        let host = Some(authority.host().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?;
+        // To `port_u16`, a port that is no number looks like none.
+        let port = if authority.as_str() == authority.host() { usual_port } else { authority.port_u16()? };
+        Some(Self {
+            origin: format!("{scheme}://{authority}"),
+            endpoint: Endpoint::Tcp { host: host.to_owned(), port, tls },
+            host_header: authority.as_str().parse().ok()?,
+            health_path: None,
+            token_file: None,
+            base,
+        })
     }
 
     /// A queue's `path` after the path of the app's URL.

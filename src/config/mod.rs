@@ -16,7 +16,6 @@ mod scalars;
 mod schema;
 mod settings;
 mod tls;
-mod url;
 mod values;
 mod yaml;
 
@@ -24,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use crate::queue::{Batch, Limits, Names, Order, Target};
-pub use app::App;
+pub use app::{App, Endpoint};
 pub use broker::{Broker, Credential, Node};
 pub use error::{Error, without_passwords};
 pub use handling::Handling;
@@ -34,7 +33,6 @@ pub use publish::Publish;
 pub use queue::{MAX_PREFETCH, Queue, SuccessWhen};
 pub use schema::schema;
 pub use settings::{Format, QueueType, Settings, TlsFiles};
-pub use url::{Endpoint, HttpUrl};
 
 const SHUTDOWN_ALLOWANCE: Duration = Duration::from_secs(5);
 

@@ -45,11 +45,12 @@ pub(super) const SUMMARY: [&str; 11] = [
 ];
 
 const DEATH: &str = "x-death";
+const ORIGINAL_DEATH: &str = "x-original-death";
 
 /// Headers that the broker would act on in a copy, and where they wait instead. It routes by `CC`
 /// and `BCC` again, and 3.x takes a message for a cycle if `x-death` names the queue it goes to.
 const MOVED: [(&str, &str); 3] =
-    [("CC", "x-original-cc"), ("BCC", "x-original-bcc"), (DEATH, "x-original-death")];
+    [("CC", "x-original-cc"), ("BCC", "x-original-bcc"), (DEATH, ORIGINAL_DEATH)];
 
 /// What the broker adds beside `x-death`. The first of each group names the queue.
 const DEATH_HEADERS: [[&str; 3]; 2] = [

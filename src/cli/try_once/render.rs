@@ -31,7 +31,7 @@ pub(super) fn answer(result: &CallResult, headers: &HeaderMap, queue: &Queue) ->
     let mut text = match status {
         Some(status) => {
             let millis = took.unwrap_or_default().as_millis();
-            format!("< {} after {millis} ms\n{}", status, show('<', headers, answer.detail.as_bytes()))
+            format!("< {status} after {millis} ms\n{}", show('<', headers, answer.detail.as_bytes()))
         }
         _ => format!("No answer: {}\n", printable(&answer.detail)),
     };
@@ -55,17 +55,12 @@ pub(super) fn describe(verdict: Verdict, answer: &Answer, queue: &Queue) -> Stri
         answer.reason.clone().or(verdict.failure().as_ref().map(Failure::to_string)).unwrap_or_default();
     match verdict {
         Verdict::Ack(_) => "ack".to_owned(),
-        Verdict::Retry { wait, .. } => format!(
-            "retry in {}, for {}",
-            wait.map_or("0s".to_owned(), |wait| wait.delay.to_string()),
-            reason
-        ),
+        Verdict::Retry { wait: Some(wait), .. } => format!("retry in {}, for {reason}", wait.delay),
+        Verdict::Retry { wait: None, .. } => format!("retry in 0s, for {reason}"),
         Verdict::Lease(term) => format!("leased for {}", humantime::format_duration(term)),
-        Verdict::Drop { .. } => {
-            format!("drop the broadcast, for {}", reason)
-        }
+        Verdict::Drop { .. } => format!("drop the broadcast, for {reason}"),
         Verdict::DeadLetter { reason: why, .. } => {
-            format!("dead-letter to {} as {}, for {}", queue.names.queue(Target::Dead), why.token(), reason)
+            format!("dead-letter to {} as {}, for {reason}", queue.names.queue(Target::Dead), why.token())
         }
         Verdict::HandBack { .. } | Verdict::Unbatch => {
             "no attempt; the app is away, and the message would wait for it".to_owned()

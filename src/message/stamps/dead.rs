@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ACQUIRED_COUNT, Arrival, DEAD_REASON, DEATH, DELIVERY_COUNT, ID, MAX_SHORT_BYTES, MOVED, QUEUE, USER_ID,
+    ACQUIRED_COUNT, Arrival, DEAD_REASON, DEATH, DELIVERY_COUNT, ID, MAX_SHORT_BYTES, ORIGINAL_DEATH, QUEUE,
+    USER_ID,
 };
 use crate::message::{
     History, Lane, Message, Properties, RawMessage, Route, Table, Value, clipped, hash_of, rfc3339_seconds,
@@ -101,11 +102,9 @@ impl DeadLetter {
         }
         properties.take_header(USER_ID);
         properties.user_id.clone_from(&self.message.properties.user_id);
-        for (name, moved_to) in MOVED {
-            if name == DEATH && self.origin == Origin::Broker {
-                let value = properties.take_header(moved_to);
-                properties.set_header(name, value);
-            }
+        if self.origin == Origin::Broker {
+            let deaths = properties.take_header(ORIGINAL_DEATH);
+            properties.set_header(DEATH, deaths);
         }
         raw
     }

@@ -1,7 +1,6 @@
 //! The plan as diagrams: one for each queue and rule, since Mermaid draws at most 500 edges.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display, Formatter};
 
 use super::attempts::{AttemptPlan, conditions};
 use super::modes::keys_in_words;
@@ -13,16 +12,11 @@ use crate::policy::Delay;
 
 const MAX_BINDINGS: usize = 10;
 
-pub struct Flow<'a>(pub &'a Config);
-
-impl Display for Flow<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for queue in &self.0.queues {
-            AttemptPlan::all(queue).try_for_each(|plan| writeln!(f, "{}", draw(queue, &plan)))?;
-        }
-        let publish = &self.0.publish;
-        if publish.exchanges.is_empty() { Ok(()) } else { writeln!(f, "{}", draw_publishing(publish)) }
-    }
+pub fn diagrams(config: &Config) -> String {
+    let of_queues =
+        config.queues.iter().flat_map(|queue| AttemptPlan::all(queue).map(|plan| draw(queue, &plan)));
+    let of_publishing = (!config.publish.exchanges.is_empty()).then(|| draw_publishing(&config.publish));
+    of_queues.chain(of_publishing).map(|diagram| format!("{diagram}\n")).collect()
 }
 
 fn draw_publishing(Publish { exchanges, max_bytes }: &Publish) -> Diagram {

@@ -10,7 +10,7 @@ mod queues;
 mod text;
 
 pub use diff::Diff;
-pub use flow::Flow;
+pub use flow::diagrams;
 pub use json::json;
 pub use modes::{mode_in_words, publishing_in_words};
 pub use permissions::Permissions;
