@@ -18,7 +18,7 @@ const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 const ENCODED_IN_ATTRIBUTE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const ENCODED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-pub(super) enum Event {
+pub(super) enum EventForm {
     /// The body is a whole event, and its content type says so.
     Structured,
     /// The body is a whole event in JSON, under no content type or a plain one.
@@ -27,13 +27,13 @@ pub(super) enum Event {
     Binary(Vec<(HeaderName, HeaderValue)>, Option<HeaderValue>),
 }
 
-pub(super) fn event(queue: &str, message: &Message) -> Event {
+pub(super) fn event(queue: &str, message: &Message) -> EventForm {
     let content_type = message.properties.content_type.as_deref().unwrap_or_default();
     if content_type
         .get(..STRUCTURED.len())
         .is_some_and(|start| start.eq_ignore_ascii_case(STRUCTURED.as_bytes()))
     {
-        return Event::Structured;
+        return EventForm::Structured;
     }
     let mut attributes = own_attributes(message);
     if !attributes.contains_key("specversion") {
@@ -41,7 +41,7 @@ pub(super) fn event(queue: &str, message: &Message) -> Event {
             JsonPointer::new(&format!("/{name}")).is_some_and(|pointer| pointer.find(&message.body).is_some())
         };
         if REQUIRED.into_iter().all(in_body) {
-            return Event::Unlabelled;
+            return EventForm::Unlabelled;
         }
         let subject = Some(message.route.routing_key.to_vec()).filter(|key| !key.is_empty());
         for (name, value) in [("subject", subject), ("time", message.properties.timestamp.and_then(time))] {
@@ -81,7 +81,7 @@ pub(super) fn event(queue: &str, message: &Message) -> Event {
             percent_encode(String::from_utf8_lossy(&value).as_bytes(), ENCODED_IN_ATTRIBUTE).to_string();
         Some((format!("ce-{name}").try_into().ok()?, value.try_into().ok()?))
     });
-    Event::Binary(all.collect(), named_type.and_then(|named| named.try_into().ok()))
+    EventForm::Binary(all.collect(), named_type.and_then(|named| named.try_into().ok()))
 }
 
 fn own_attributes(message: &Message) -> BTreeMap<String, Vec<u8>> {

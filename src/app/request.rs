@@ -7,7 +7,7 @@ use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use super::cloudevents::{self, Event};
+use super::cloudevents::{self, EventForm};
 use super::{Bundle, Extras};
 use crate::config::{Format, Handling, Queue};
 use crate::message::{Message, Properties, TraceContext, is_json, rfc3339};
@@ -88,11 +88,11 @@ impl Content {
         }
         if queue.format == Format::CloudEvents {
             match cloudevents::event(queue.name(), message) {
-                Event::Structured => {}
-                Event::Unlabelled => {
+                EventForm::Structured => {}
+                EventForm::Unlabelled => {
                     drop(headers.insert(CONTENT_TYPE, HeaderValue::from_static(cloudevents::STRUCTURED_JSON)))
                 }
-                Event::Binary(found, content_type) => {
+                EventForm::Binary(found, content_type) => {
                     attributes = found;
                     if let Some(named) = content_type {
                         headers.insert(CONTENT_TYPE, named);

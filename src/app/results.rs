@@ -13,14 +13,14 @@ use crate::seconds::Seconds;
 const MAX_REASON_BYTES: usize = 128;
 
 #[derive(Deserialize)]
-struct Entry {
+struct ResultEntry {
     index: usize,
-    action: Verb,
+    action: ResultAction,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Verb {
+enum ResultAction {
     Ack,
     Retry,
     DeadLetter,
@@ -40,7 +40,7 @@ pub(super) fn read(body: &[u8], count: usize) -> Result<Option<Vec<Answer>>, Str
     match json.get("results") {
         Some(Json::Array(entries)) => Ok(Some(answers(entries, count))),
         Some(_) => Err("`results` is not an array".to_owned()),
-        None if json.get(0).is_some_and(|first| Entry::deserialize(first).is_ok()) => {
+        None if json.get(0).is_some_and(|first| ResultEntry::deserialize(first).is_ok()) => {
             Err("the array must be under `results`".to_owned())
         }
         None if json
@@ -69,7 +69,7 @@ fn answers(entries: &[Json], count: usize) -> Vec<Answer> {
 }
 
 fn answer(entry: &Json) -> Option<(usize, Answer)> {
-    let Entry { index, action } = Entry::deserialize(entry).ok()?;
+    let ResultEntry { index, action } = ResultEntry::deserialize(entry).ok()?;
     let field = |name| entry.get(name).filter(|value| !value.is_null() && **value != "");
     let delay = field("retryAfter").map(|delay| Seconds::deserialize(delay).ok());
     let given = field("reason").map(|text| text.as_str().and_then(reason));
@@ -80,9 +80,9 @@ fn answer(entry: &Json) -> Option<(usize, Answer)> {
             .then(|| format!("reason of a result; send 1 to {MAX_REASON_BYTES} bytes of text")),
     );
     let decision = match action {
-        Verb::Ack => Decision::Ack,
-        Verb::Retry => Decision::Retry(delay.flatten().map(|delay| delay.0)),
-        Verb::DeadLetter => Decision::DeadLetter,
+        ResultAction::Ack => Decision::Ack,
+        ResultAction::Retry => Decision::Retry(delay.flatten().map(|delay| delay.0)),
+        ResultAction::DeadLetter => Decision::DeadLetter,
     };
     // A reason that is too long for a token is still worth keeping.
     let detail = field("detail").or(field("reason")).and_then(Json::as_str).unwrap_or_default();

@@ -12,8 +12,8 @@ use std::sync::Arc;
 pub use consume::{AckHandle, ChannelWatch, QueueReader, Subscription, Taken, ack_proven, generated_id};
 pub use error::Error;
 pub use management::{Management, ManagementError};
-pub use publish::{BulkPublisher, Copier, PublishError, Publisher, Refusal};
-pub use topology::{Counts, Topology};
+pub use publish::{BulkPublisher, Copier, PublishError, PublishRefusal, Publisher};
+pub use topology::{QueueCounts, Topology};
 
 use crate::config;
 use crate::telemetry::BrokerStatus;

@@ -16,7 +16,7 @@ use crate::config::{Broadcast, Names, Queue, QueueType, Target};
 const DELIVERY_LIMIT: i32 = i32::MAX;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct QueueCounts {
     /// Ready, so not counting those that a consumer holds.
     pub messages: u64,
     pub consumers: u64,
@@ -151,10 +151,10 @@ impl Topology {
     }
 
     /// `None` if there is no such queue, which the broker logs as an error.
-    pub async fn count(&self, name: &str) -> Result<Option<Counts>, Error> {
+    pub async fn count(&self, name: &str) -> Result<Option<QueueCounts>, Error> {
         let options = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
         match self.link.connection()?.declare_queue(name, options, FieldTable::default()).await {
-            Ok(queue) => Ok(Some(Counts {
+            Ok(queue) => Ok(Some(QueueCounts {
                 messages: queue.message_count().into(),
                 consumers: queue.consumer_count().into(),
             })),
@@ -171,18 +171,18 @@ impl Topology {
         Ok(())
     }
 
-    pub async fn count_source(&self) -> Result<Counts, Error> {
+    pub async fn count_source(&self) -> Result<QueueCounts, Error> {
         let source = &source_name(&self.queue, &*self.link.connection()?);
         self.count(source).await?.ok_or_else(|| Error::NotFound(format!("queue {source} does not exist")))
     }
 
     /// The counts of one of Backstop's own queues, which is declared again if it is gone.
-    pub async fn count_target(&self, target: Target) -> Result<Counts, Error> {
+    pub async fn count_target(&self, target: Target) -> Result<QueueCounts, Error> {
         if let Some(counts) = self.count(&self.names().queue(target)).await? {
             return Ok(counts);
         }
         self.invalidate(target);
-        self.ensure(target).await.map(|()| Counts::default())
+        self.ensure(target).await.map(|()| QueueCounts::default())
     }
 
     pub async fn is_paused(&self) -> Result<bool, Error> {

@@ -10,7 +10,7 @@ use super::{Reported, print};
 use crate::bounded;
 use crate::broker::Management;
 use crate::config::Error;
-use crate::ops::doctor::{self, MAX_DEFINITIONS_BYTES, Snapshot};
+use crate::ops::doctor::{self, BrokerSnapshot, MAX_DEFINITIONS_BYTES};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("broker").required(true).args(["definitions", "management_url"])))]
@@ -57,7 +57,7 @@ pub(super) async fn doctor(args: DoctorArgs) -> Result<()> {
     if report.errors() > 0 { Err(Reported.into()) } else { Ok(()) }
 }
 
-fn read(path: &Path, vhost: Option<&str>) -> Result<Snapshot, String> {
+fn read(path: &Path, vhost: Option<&str>) -> Result<BrokerSnapshot, String> {
     let bytes = bounded::read_file(path, MAX_DEFINITIONS_BYTES)
         .map_err(|error| format!("cannot be read: {error}"))?
         .ok_or_else(|| {

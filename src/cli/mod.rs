@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser};
 use crate::config;
 use crate::telemetry::{init_logs, printable};
 use command::{Cli, Command};
-use retries::{Destination, move_retries};
+use retries::{MoveTo, move_retries};
 
 /// The command has failed, and has shown why.
 #[derive(Debug, thiserror::Error)]
@@ -71,8 +71,8 @@ async fn execute(command: Command) -> Result<()> {
         Command::Resume(args) => pause::set_paused(&args, false).await,
         Command::Dlq(command) => dlq::execute(command).await,
         Command::Console(args) => console::console(args).await,
-        Command::RetryNow(args) => move_retries(&args, Destination::Due).await,
-        Command::Release(args) => move_retries(&args, Destination::Source).await,
+        Command::RetryNow(args) => move_retries(&args, MoveTo::Due).await,
+        Command::Release(args) => move_retries(&args, MoveTo::Source).await,
         Command::Schema => print(format_args!("{:#}\n", config::schema().as_value())),
         Command::Openapi => print(format_args!("{:#}\n", crate::server::description())),
         Command::Completions { shell } => completions::completions(shell, Cli::command()),

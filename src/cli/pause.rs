@@ -15,9 +15,9 @@ pub(super) async fn set_paused(args: &QueueArgs, paused: bool) -> Result<()> {
     broker.connected().await?;
     let name = printable(queue.name());
     let topology = Arc::new(Topology::new(broker.consuming.clone(), Arc::new(queue)));
-    let marked = Copier::new(broker.publishing.clone(), topology).set_paused(paused).await;
+    let outcome = Copier::new(broker.publishing.clone(), topology).set_paused(paused).await;
     broker.close().await;
-    marked?;
+    outcome?;
     if paused {
         print(format_args!("Paused {name}. Every replica stops within 5s, until `backstop resume`.\n"))
     } else {

@@ -33,12 +33,12 @@ fn delay(text: &str) -> Result<Delay, &'static str> {
         .ok_or("write it as in the queue's name, like 90s")
 }
 
-pub(super) enum Destination {
+pub(super) enum MoveTo {
     Due,
     Source,
 }
 
-pub(super) async fn move_retries(args: &RetriesArgs, destination: Destination) -> Result<()> {
+pub(super) async fn move_retries(args: &RetriesArgs, destination: MoveTo) -> Result<()> {
     let (broker, queue) = args.queue.load_with_failures()?;
     let broker = Broker::connect(&broker);
     broker.connected().await?;
@@ -46,8 +46,8 @@ pub(super) async fn move_retries(args: &RetriesArgs, destination: Destination) -
     let mut show = progress_line("Moving");
     let mut retries = Retries::new(&broker, queue.clone(), &args.delay, Pace::new(args.rate), &mut show);
     let (ended, name) = match destination {
-        Destination::Due => (retries.make_due().await, queue.names.queue(Target::Due)),
-        Destination::Source => (retries.release().await, queue.name().to_owned()),
+        MoveTo::Due => (retries.make_due().await, queue.names.queue(Target::Due)),
+        MoveTo::Source => (retries.release().await, queue.name().to_owned()),
     };
     let moved = retries.moved;
     let absent: Vec<_> = args.delay.iter().filter(|delay| retries.lacks(**delay)).collect();

@@ -7,7 +7,7 @@ use hyper::Method;
 
 use super::print;
 use super::sidecar::{TIMEOUT, ask};
-use super::table::Table;
+use super::table::TextTable;
 use crate::config::{Config, Mode};
 use crate::telemetry::{BlockedKeyStatus, Depths, QueueStatus, State, Status, printable};
 
@@ -100,7 +100,7 @@ fn table(queues: &[QueueStatus], config: &Config) -> String {
     if titles.is_empty() {
         return String::new();
     }
-    let mut table = Table::new(&titles);
+    let mut table = TextTable::new(&titles);
     table.numbers_from = 2;
     format!("\n{}", table.page(rows.iter().map(shown).collect()))
 }

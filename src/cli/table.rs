@@ -1,14 +1,14 @@
 //! Rows of text in aligned columns.
 
 /// Prints in pages, so a column can only widen.
-pub(super) struct Table {
+pub(super) struct TextTable {
     titles: Option<Vec<String>>,
     widths: Vec<usize>,
     /// The columns from this one on are aligned to the right.
     pub numbers_from: usize,
 }
 
-impl Table {
+impl TextTable {
     pub fn new(titles: &[&str]) -> Self {
         let (widths, numbers_from) = (vec![0; titles.len()], titles.len());
         Self { titles: Some(titles.iter().map(ToString::to_string).collect()), widths, numbers_from }

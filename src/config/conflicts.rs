@@ -7,30 +7,32 @@ use super::constraints::must_be;
 use super::settings::{Format, QueueSettings, RuleSettings};
 
 /// A key under a queue, and whether it is set. `rules.KEY` stands for that key of any rule.
-struct Setting(&'static str, fn(&QueueSettings) -> bool);
+struct QueueKey(&'static str, fn(&QueueSettings) -> bool);
 
-const ORDERED: Setting = Setting("ordered", |queue| queue.ordered.as_ref().is_some_and(|it| it.0.is_some()));
-const BATCH: Setting = Setting("batch", |queue| queue.batch.is_some());
-const PULL: Setting = Setting("pull", |queue| queue.pull == Some(true));
-const BROADCAST: Setting = Setting("broadcast", |queue| queue.broadcast.is_some());
+const ORDERED: QueueKey =
+    QueueKey("ordered", |queue| queue.ordered.as_ref().is_some_and(|it| it.0.is_some()));
+const BATCH: QueueKey = QueueKey("batch", |queue| queue.batch.is_some());
+const PULL: QueueKey = QueueKey("pull", |queue| queue.pull == Some(true));
+const BROADCAST: QueueKey = QueueKey("broadcast", |queue| queue.broadcast.is_some());
 
 /// A queue has at most one of these.
-const MODES: &[Setting] = &[ORDERED, BATCH, PULL, BROADCAST];
+const MODES: &[QueueKey] = &[ORDERED, BATCH, PULL, BROADCAST];
 
-const FORMAT: Setting = Setting("format", |queue| queue.format.is_some_and(|format| format != Format::Json));
-const CONTENT_TYPE: Setting = Setting("contentType", |queue| queue.content_type.is_some());
-const RULE_PATH: Setting = Setting("rules.path", |queue| in_rules(queue, |rule| rule.path.is_some()));
-const RULE_TIMEOUT: Setting =
-    Setting("rules.timeout", |queue| in_rules(queue, |rule| rule.timeout.is_some()));
-const RULE_DEAD_LETTER: Setting =
-    Setting("rules.deadLetter", |queue| in_rules(queue, |rule| rule.dead_letter.is_some()));
+const FORMAT: QueueKey =
+    QueueKey("format", |queue| queue.format.is_some_and(|format| format != Format::Json));
+const CONTENT_TYPE: QueueKey = QueueKey("contentType", |queue| queue.content_type.is_some());
+const RULE_PATH: QueueKey = QueueKey("rules.path", |queue| in_rules(queue, |rule| rule.path.is_some()));
+const RULE_TIMEOUT: QueueKey =
+    QueueKey("rules.timeout", |queue| in_rules(queue, |rule| rule.timeout.is_some()));
+const RULE_DEAD_LETTER: QueueKey =
+    QueueKey("rules.deadLetter", |queue| in_rules(queue, |rule| rule.dead_letter.is_some()));
 
 /// A setting that would be ignored is a misunderstanding, so it is an error.
 struct Conflict {
-    cause: Setting,
+    cause: QueueKey,
     /// The values for which the cause is set, as a schema.
     values: fn() -> Json,
-    excludes: &'static [Setting],
+    excludes: &'static [QueueKey],
     /// The values that do not count as set, for the keys that it excludes and for the other modes.
     harmless: fn() -> Json,
     /// The cause as the schema's error names it.
@@ -55,9 +57,11 @@ const CONFLICTS: &[Conflict] = &[
             CONTENT_TYPE,
             RULE_PATH,
             RULE_TIMEOUT,
-            Setting("path", |queue| queue.path.is_some()),
-            Setting("successWhen", |queue| queue.success_when.is_some()),
-            Setting("deadLetter.onStatus", |queue| queue.dead_letter.iter().any(|it| it.on_status.is_some())),
+            QueueKey("path", |queue| queue.path.is_some()),
+            QueueKey("successWhen", |queue| queue.success_when.is_some()),
+            QueueKey("deadLetter.onStatus", |queue| {
+                queue.dead_letter.iter().any(|it| it.on_status.is_some())
+            }),
             RULE_DEAD_LETTER,
         ],
         harmless: || json!([null, false, "json"]),
@@ -68,10 +72,10 @@ const CONFLICTS: &[Conflict] = &[
         cause: BROADCAST,
         values: || json!({"type": "object"}),
         excludes: &[
-            Setting("retry", |queue| queue.retry.is_some()),
-            Setting("deadLetter", |queue| queue.dead_letter.is_some()),
-            Setting("declare", |queue| queue.declare.is_some()),
-            Setting("rules.retry", |queue| in_rules(queue, |rule| rule.retry.is_some())),
+            QueueKey("retry", |queue| queue.retry.is_some()),
+            QueueKey("deadLetter", |queue| queue.dead_letter.is_some()),
+            QueueKey("declare", |queue| queue.declare.is_some()),
+            QueueKey("rules.retry", |queue| in_rules(queue, |rule| rule.retry.is_some())),
             RULE_DEAD_LETTER,
         ],
         harmless: || json!([null, false]),
@@ -79,13 +83,13 @@ const CONFLICTS: &[Conflict] = &[
         problem: "has no effect with `broadcast`, which makes its own queue and keeps no failure; remove it",
     },
     Conflict {
-        cause: Setting("ordered", |queue| {
+        cause: QueueKey("ordered", |queue| {
             queue.ordered.iter().flat_map(|it| &it.0).any(|by| by.key.is_none())
         }),
         values: || json!({"not": {"enum": [null, false]}, "properties": {"key": {"type": "null"}}}),
         excludes: &[
-            Setting("concurrency", |queue| queue.concurrency.is_some_and(|calls| calls.0 > 1)),
-            Setting("prefetch", |queue| queue.prefetch.is_some_and(|messages| messages.0 > 1)),
+            QueueKey("concurrency", |queue| queue.concurrency.is_some_and(|calls| calls.0 > 1)),
+            QueueKey("prefetch", |queue| queue.prefetch.is_some_and(|messages| messages.0 > 1)),
         ],
         harmless: || json!([null, 1]),
         name: "an `ordered` that has no key",
@@ -93,7 +97,7 @@ const CONFLICTS: &[Conflict] = &[
                   remove it, or set ordered.key",
     },
     Conflict {
-        cause: Setting("format", |queue| queue.format == Some(Format::Json)),
+        cause: QueueKey("format", |queue| queue.format == Some(Format::Json)),
         values: || json!({"const": "json"}),
         excludes: &[CONTENT_TYPE],
         harmless: || json!([null]),
@@ -108,7 +112,7 @@ fn in_rules(queue: &QueueSettings, is_set: fn(&RuleSettings) -> bool) -> bool {
 
 /// Keys in errors are relative.
 pub(super) fn check(queue: &QueueSettings) -> Result<(), Error> {
-    let key_if_set = |Setting(key, is_set): &Setting| is_set(queue).then_some(*key);
+    let key_if_set = |QueueKey(key, is_set): &QueueKey| is_set(queue).then_some(*key);
     let mut modes = MODES.iter().filter_map(key_if_set);
     if let (Some(first), Some(second)) = (modes.next(), modes.next()) {
         return Err(Error::at(second, format!("cannot be set with `{first}`; keep one")));
@@ -129,13 +133,13 @@ pub(super) fn schema() -> Json {
 impl Conflict {
     #[expect(clippy::indexing_slicing, reason = "indexing a JSON object inserts the missing key")]
     fn schema(&self) -> Json {
-        let Setting(cause, _) = self.cause;
+        let QueueKey(cause, _) = self.cause;
         let mut unset = must_be(json!({"enum": (self.harmless)()}), &format!("left out with {}", self.name));
         unset.insert("title".to_owned(), format!("excluded-by-{cause}").into());
 
         let earlier_modes = MODES.iter().position(|mode| mode.0 == cause).unwrap_or(0);
         let mut excluded = json!({});
-        for Setting(key, _) in MODES.iter().take(earlier_modes).chain(self.excludes) {
+        for QueueKey(key, _) in MODES.iter().take(earlier_modes).chain(self.excludes) {
             let place = key.split('.').fold(&mut excluded, |schema, part| match part {
                 "rules" => &mut schema["properties"][part]["items"],
                 _ => &mut schema["properties"][part],

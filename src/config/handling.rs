@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use hyper::Uri;
 
-use super::scalars::{Ranged, Span};
+use super::scalars::{Ranged, TimeSpan};
 use super::settings::{RetrySettings, RuleSettings};
 use super::{App, Error};
 use crate::policy::{Delay, Policy, Schedule};
@@ -33,7 +33,7 @@ pub struct Handling {
 #[derive(Clone)]
 pub(super) struct Draft {
     pub path: Option<String>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<TimeSpan>,
     pub retry: RetrySettings,
     pub on_status: Option<Vec<Ranged<300, 599>>>,
 }
@@ -79,9 +79,9 @@ impl Draft {
                 .app
                 .join(self.path.as_deref().unwrap_or("/"))
                 .map_err(|problem| Error::at("path", problem))?,
-            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, Span::duration),
+            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, TimeSpan::duration),
             policy: Policy {
-                max_age: self.retry.max_age.map(Span::duration),
+                max_age: self.retry.max_age.map(TimeSpan::duration),
                 max_retry_after: self.retry.max_retry_after.map_or(longest, |span| span.0),
                 schedule: schedule(self.retry, around.ordered, longest)?,
                 dead_letter_statuses: statuses.unwrap_or_else(|| vec![400, 422]),

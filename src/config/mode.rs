@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use super::matching::selector;
-use super::scalars::Span;
+use super::scalars::TimeSpan;
 use super::settings::{BatchSettings, BroadcastSettings, QueueSettings};
 use super::{Error, conflicts, names};
 use crate::queue::{Backlog, Batch, FailureRoute, Feed, Order, Parts};
@@ -84,7 +84,7 @@ impl Mode {
 fn check_batch(settings: &BatchSettings) -> Batch {
     Batch {
         max_size: settings.max_size.map_or(50, |size| size.0),
-        max_wait: settings.max_wait.map_or(Duration::from_millis(100), Span::duration),
+        max_wait: settings.max_wait.map_or(Duration::from_millis(100), TimeSpan::duration),
         max_bytes: settings.max_bytes.map_or(1024 * 1024, |size| size.0),
     }
 }

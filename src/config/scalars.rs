@@ -60,19 +60,19 @@ impl<'de> Deserialize<'de> for Multiplier {
 
 /// A duration with a unit.
 #[derive(Clone, Copy, Debug)]
-pub struct Span(pub Delay);
+pub struct TimeSpan(pub Delay);
 
-impl Span {
+impl TimeSpan {
     pub fn duration(self) -> Duration {
         self.0.duration()
     }
 }
 
-impl JsonSchema for Span {
+impl JsonSchema for TimeSpan {
     schema!(constraints::duration());
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for TimeSpan {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
         let problem = match parse_with_unit(&text).map(Delay::new) {

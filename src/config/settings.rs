@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::constraints;
-use super::scalars::{Multiplier, OrderedSettings, Pointer, Ranged, Size, Span, Urls};
+use super::scalars::{Multiplier, OrderedSettings, Pointer, Ranged, Size, TimeSpan, Urls};
 
 /// Backstop's settings.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct Settings {
     pub app: Option<AppSettings>,
     pub listen: Option<ListenSettings>,
     /// How long a drain may take. Default: the longest timeout, plus 5s.
-    pub shutdown_timeout: Option<Span>,
+    pub shutdown_timeout: Option<TimeSpan>,
     pub publish: Option<PublishSettings>,
     /// The queues to consume, by name.
     #[schemars(transform = constraints::queue_names)]
@@ -39,7 +39,7 @@ pub struct BrokerSettings {
     pub password_file: Option<PathBuf>,
     pub tls: Option<TlsFiles>,
     /// The broker's own deadline for an ack. Default: 30m.
-    pub consumer_timeout: Option<Span>,
+    pub consumer_timeout: Option<TimeSpan>,
 }
 
 /// PEM files, read again for each new connection.
@@ -108,7 +108,7 @@ pub struct QueueSettings {
     /// Unacked messages, at least concurrency; as many again for retries. Default: twice what the calls take.
     pub prefetch: Option<Ranged<1, 1000>>,
     /// How long the app has to answer; with pull, the default lease. Default: 60s.
-    pub timeout: Option<Span>,
+    pub timeout: Option<TimeSpan>,
     pub retry: Option<RetrySettings>,
     pub dead_letter: Option<DeadLetterSettings>,
     /// Failures in a row that slow the queue down; 0 turns the brake off. Default: 20.
@@ -140,7 +140,7 @@ pub struct BatchSettings {
     /// The most messages in a call. Default: 50.
     pub max_size: Option<Ranged<1, 1000>>,
     /// How long a message waits for others. Default: 100ms.
-    pub max_wait: Option<Span>,
+    pub max_wait: Option<TimeSpan>,
     /// The largest request; a larger message goes by itself. Default: 1MiB.
     pub max_bytes: Option<Size>,
 }
@@ -200,7 +200,7 @@ pub struct RuleSettings {
     pub matcher: MatchSettings,
     #[schemars(transform = constraints::path)]
     pub path: Option<String>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<TimeSpan>,
     pub retry: Option<RetrySettings>,
     pub dead_letter: Option<RuleDeadLetter>,
 }
@@ -245,12 +245,12 @@ pub struct RetrySettings {
     pub max_retries: Option<Ranged<0, 1000>>,
     /// The wait before each retry; the last one repeats. Default: 16 steps from 10s to 2h.
     #[schemars(length(min = 1))]
-    pub delays: Option<Vec<Span>>,
+    pub delays: Option<Vec<TimeSpan>>,
     pub exponential: Option<Exponential>,
     /// No retry comes later than this after the first failure.
-    pub max_age: Option<Span>,
+    pub max_age: Option<TimeSpan>,
     /// The longest delay that the app may ask for. Default: 2h, or 30s if ordered.
-    pub max_retry_after: Option<Span>,
+    pub max_retry_after: Option<TimeSpan>,
 }
 
 /// Waits that grow by a factor, in place of a list of delays.
@@ -258,11 +258,11 @@ pub struct RetrySettings {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Exponential {
     /// The first wait. Default: 5s.
-    pub initial: Option<Span>,
+    pub initial: Option<TimeSpan>,
     /// Default: 2.
     pub multiplier: Option<Multiplier>,
     /// The longest wait. Default: 2h.
-    pub max: Option<Span>,
+    pub max: Option<TimeSpan>,
 }
 
 /// Where and when a message is given up.
@@ -284,7 +284,7 @@ pub struct Declare {
     #[serde(rename = "type")]
     pub kind: Option<QueueType>,
     /// Bindings to add. The exchanges must exist.
-    pub bindings: Option<Vec<Binding>>,
+    pub bindings: Option<Vec<BindingSettings>>,
 }
 
 /// Default: quorum.
@@ -298,7 +298,7 @@ pub enum QueueType {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Binding {
+pub struct BindingSettings {
     #[schemars(transform = constraints::name)]
     pub exchange: String,
     /// Default: the empty key.

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::context::Context;
-use crate::broker::{Counts, Error};
+use crate::broker::{Error, QueueCounts};
 use crate::config::Target;
 use crate::policy::Delay;
 use crate::telemetry::Depths;
@@ -134,7 +134,7 @@ impl Monitor {
         self.may_have_grown |= waiting > 0;
         let source = topology.count_source().await?;
         let count_if = async |exists, target| {
-            if exists { topology.count_target(target).await } else { Ok(Counts::default()) }
+            if exists { topology.count_target(target).await } else { Ok(QueueCounts::default()) }
         };
         let due = count_if(queue.has_retry_queues(), Target::Due).await?;
         Ok(Depths {

@@ -47,8 +47,8 @@ async fn set_paused(
     Path(queue): Path<String>,
     paused: bool,
 ) -> Result<StatusCode, Problem> {
-    let marked = sidecar.relay(&queue)?.set_paused(paused).await;
-    marked.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    let outcome = sidecar.relay(&queue)?.set_paused(paused).await;
+    outcome.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -8,7 +8,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value as Json, json};
 
-use super::operation::{BodyLimit, JSON, Operation, ResponseSpec, SchemaFn, Spec, schema_of};
+use super::operation::{BodyLimit, JSON, Operation, OperationSpec, ResponseSpec, SchemaFn, schema_of};
 use super::{Problem, Sidecar, console, problem};
 
 const INTRODUCTION: &str = "The control API of a Backstop sidecar and, under `webhooks`, the requests that it \
@@ -55,7 +55,7 @@ pub fn description() -> Json {
     })
 }
 
-fn describe(spec: &Spec, generator: &mut SchemaGenerator) -> Json {
+fn describe(spec: &OperationSpec, generator: &mut SchemaGenerator) -> Json {
     let parameters: Vec<_> = spec
         .parameters
         .iter()
@@ -80,7 +80,7 @@ fn in_words(limit: BodyLimit) -> String {
     }
 }
 
-fn responses(spec: &Spec, generator: &mut SchemaGenerator) -> Json {
+fn responses(spec: &OperationSpec, generator: &mut SchemaGenerator) -> Json {
     let too_large = spec.limit.map(|limit| format!("The body is over {}.", in_words(limit)));
     let of_reading = too_large.iter().flat_map(|too_large| {
         [(400, "The request is malformed."), (408, "The body did not arrive in time."), (413, too_large)]

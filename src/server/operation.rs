@@ -15,11 +15,11 @@ pub(super) const JSON: &str = "application/json";
 
 pub(super) struct Operation<S> {
     handler: MethodRouter<S>,
-    pub spec: Spec,
+    pub spec: OperationSpec,
 }
 
 #[derive(Default)]
-pub(super) struct Spec {
+pub(super) struct OperationSpec {
     pub id: &'static str,
     pub method: &'static str,
     pub path: &'static str,
@@ -58,12 +58,18 @@ pub(super) fn schema_of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schem
 
 impl<S: Clone + Send + Sync + 'static> Operation<S> {
     pub fn get<T: 'static>(id: &'static str, path: &'static str, handler: impl Handler<T, S>) -> Self {
-        Self { handler: get(handler), spec: Spec { id, method: "get", path, ..Spec::default() } }
+        Self {
+            handler: get(handler),
+            spec: OperationSpec { id, method: "get", path, ..OperationSpec::default() },
+        }
     }
 
     pub fn post<T: 'static>(id: &'static str, path: &'static str, handler: impl Handler<T, S>) -> Self {
         let limit = Some(BodyLimit::Bytes(USUAL_MAX_BYTES));
-        Self { handler: post(handler), spec: Spec { id, method: "post", path, limit, ..Spec::default() } }
+        Self {
+            handler: post(handler),
+            spec: OperationSpec { id, method: "post", path, limit, ..OperationSpec::default() },
+        }
     }
 
     pub fn does(mut self, summary: &'static str) -> Self {

@@ -22,12 +22,12 @@ const LONG_WAIT: Duration = Duration::from_millis(10);
 pub struct Acks {
     channel: Channel,
     window: usize,
-    pending: Mutex<Pending>,
+    pending: Mutex<PendingAcks>,
     flush: Notify,
 }
 
 #[derive(Default)]
-struct Pending {
+struct PendingAcks {
     unacked: Unacked,
     waiting: Vec<oneshot::Sender<bool>>,
     sending: bool,

@@ -13,7 +13,7 @@ use tokio::task::unconstrained;
 
 use super::acks::Acks;
 use crate::broker::error::{Error, step};
-use crate::broker::transport::{Connection, Inbox, RawDelivery, short};
+use crate::broker::transport::{ChannelInbox, Connection, RawDelivery, short};
 
 /// An ack has no answer, and a channel may still be holding some for a busy quorum queue. This
 /// pause before closing it is a precaution against those messages being delivered again.
@@ -29,7 +29,10 @@ pub struct ConsumingChannel {
 
 impl ConsumingChannel {
     /// `ack_window` is as for [`Acks::new`].
-    pub async fn open(connection: &Connection, ack_window: usize) -> Result<(Arc<Self>, Inbox), Error> {
+    pub async fn open(
+        connection: &Connection,
+        ack_window: usize,
+    ) -> Result<(Arc<Self>, ChannelInbox), Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (amqp, inbox) = connection.open_channel().await?;
         let (id, acks) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Acks::new(amqp.clone(), ack_window));
@@ -72,7 +75,7 @@ impl Drop for ConsumingChannel {
 
 /// The next delivery. After the last, the error that ended the consumer, unless it was cancelled.
 pub fn poll_delivery(
-    inbox: &mut Inbox,
+    inbox: &mut ChannelInbox,
     consumer: &mut Consumer,
     cx: &mut Context<'_>,
 ) -> Poll<Result<RawDelivery, Option<lapin::Error>>> {

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::channel::{ConsumingChannel, poll_delivery};
 use super::delivery::Taken;
 use crate::broker::error::{Error, step};
-use crate::broker::transport::{Inbox, Link, short};
+use crate::broker::transport::{ChannelInbox, Link, short};
 
 /// A queue that sends nothing for this long has nothing more.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ const SILENCE: Duration = Duration::from_secs(3);
 pub struct QueueReader {
     queue: String,
     channel: Arc<ConsumingChannel>,
-    inbox: Inbox,
+    inbox: ChannelInbox,
     consumer: Option<lapin::Consumer>,
 }
 

@@ -11,7 +11,7 @@ use super::delivery::{AckHandle, delivery};
 use super::lock::Lock;
 use crate::broker::error::{Error, describe};
 use crate::broker::topology::source_name;
-use crate::broker::transport::{Connection, Inbox, Link};
+use crate::broker::transport::{ChannelInbox, Connection, Link};
 use crate::config::{Mode, Queue, Target};
 use crate::message::{Delivery, Lane};
 
@@ -21,7 +21,7 @@ const CONSUMER_TAG: &str = "backstop";
 struct LaneConsumer {
     lane: Lane,
     channel: Arc<ConsumingChannel>,
-    inbox: Inbox,
+    inbox: ChannelInbox,
     amqp: lapin::Consumer,
 }
 

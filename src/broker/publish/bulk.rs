@@ -12,7 +12,7 @@ use lapin::ExchangeKind;
 use tokio::time::{sleep, timeout};
 
 use super::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_failed};
-use super::content::{Content, header_room};
+use super::content::{Publishable, header_room};
 use crate::backoff::Backoff;
 use crate::broker::error::{Error, STEP_DEADLINE, step};
 use crate::broker::transport::{Connection, Link};
@@ -54,7 +54,10 @@ impl BulkPublisher {
         // An alarm shows only once something is published, and this goes nowhere. Then a step stalls.
         let channel = connection.lend_channel().await?;
         let probe = async {
-            InFlight::write(channel, exchange, vec![("".into(), Content::default())]).await?.confirm().await
+            InFlight::write(channel, exchange, vec![("".into(), Publishable::default())])
+                .await?
+                .confirm()
+                .await
         };
         step("publish", async {
             if let Err(ConfirmError::Closed(error)) = probe.await { Err(error) } else { Ok(()) }
@@ -112,18 +115,18 @@ impl BulkPublisher {
         Ok(())
     }
 
-    fn content(&self, raw: &RawMessage) -> Result<Content, Error> {
+    fn content(&self, raw: &RawMessage) -> Result<Publishable, Error> {
         let room = header_room(&self.connection);
         let content = match &raw.properties.user_id {
-            None => Content::plain_or_wrapped(raw, room),
+            None => Publishable::plain_or_wrapped(raw, room),
             Some(user) => {
                 // An envelope has no user id, so it is kept only in a plain copy.
                 let own = *user == self.connection.amqp.status().username();
-                own.then(|| Content::plain(raw, room)).filter(Result::is_ok).unwrap_or_else(|| {
+                own.then(|| Publishable::plain(raw, room)).filter(Result::is_ok).unwrap_or_else(|| {
                     let mut moved = raw.clone();
                     moved.properties.user_id = None;
                     moved.properties.set_header(USER_ID, Value::Text(user.clone()));
-                    Content::plain_or_wrapped(&moved, room)
+                    Publishable::plain_or_wrapped(&moved, room)
                 })
             }
         };

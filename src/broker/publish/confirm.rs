@@ -8,7 +8,7 @@ use lapin::options::BasicPublishOptions;
 use lapin::{Confirmation, PublisherConfirm};
 use tokio::sync::mpsc::error::TryRecvError;
 
-use super::content::Content;
+use super::content::Publishable;
 use crate::broker::error::{Error, describe};
 use crate::broker::transport::{LentChannel, short};
 use crate::message::Custody;
@@ -42,7 +42,7 @@ impl<'a> InFlight<'a> {
     pub async fn write(
         lent: LentChannel<'a>,
         exchange: &str,
-        messages: Vec<(Cow<'_, str>, Content)>,
+        messages: Vec<(Cow<'_, str>, Publishable)>,
     ) -> Result<Self, ConfirmError> {
         let channel = &lent.channel;
         if !channel.status().confirm() {
@@ -50,7 +50,7 @@ impl<'a> InFlight<'a> {
         }
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let mut confirms = Vec::with_capacity(messages.len());
-        for (key, Content { properties, body }) in messages {
+        for (key, Publishable { properties, body }) in messages {
             confirms
                 .push(channel.basic_publish(short(exchange), short(&key), options, &body, properties).await?);
         }

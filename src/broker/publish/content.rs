@@ -14,7 +14,7 @@ const SPARE_BYTES: usize = 3 * 1024;
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 #[derive(Default)]
-pub struct Content {
+pub struct Publishable {
     pub properties: BasicProperties,
     pub body: Bytes,
 }
@@ -33,7 +33,7 @@ pub fn header_room(connection: &Connection) -> usize {
     (connection.amqp.configuration().frame_max() as usize).saturating_sub(SPARE_BYTES)
 }
 
-impl Content {
+impl Publishable {
     pub fn plain(raw: &RawMessage, room: usize) -> Result<Self, Unpublishable> {
         let encoded = wire::encode(&raw.properties);
         if encoded.len() > room {
@@ -65,8 +65,8 @@ mod tests {
         #[test]
         fn every_copy_can_be_published_unchanged_or_wrapped(message in arbitrary::message()) {
             let copy = message.copy("orders", None);
-            prop_assert!(Content::plain(&copy.wrapped(4000), usize::MAX).is_ok());
-            if let Ok(Content { properties, .. }) = Content::plain(&copy, usize::MAX) {
+            prop_assert!(Publishable::plain(&copy.wrapped(4000), usize::MAX).is_ok());
+            if let Ok(Publishable { properties, .. }) = Publishable::plain(&copy, usize::MAX) {
                 let written: Vec<u8> = gen_properties(&properties)(Vec::new().into()).unwrap().into_inner().0;
                 prop_assert_eq!(wire::decode(written.into()), Some(copy.properties));
             }

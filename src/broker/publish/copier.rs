@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::confirm::{COPY_DEADLINE, Confirmed, InFlight, copy_failed};
-use super::content::{Content, header_room};
+use super::content::{Publishable, header_room};
 use crate::broker::error::Error;
 use crate::broker::topology::Topology;
 use crate::broker::transport::{Connection, Link};
@@ -61,7 +61,7 @@ impl Copier {
         let names = self.topology.names();
         let (exchange, queue) = (names.exchange(), names.queue(target));
         let channel = connection.lend_channel().await?;
-        let content = Content::plain_or_wrapped(raw, header_room(connection))
+        let content = Publishable::plain_or_wrapped(raw, header_room(connection))
             .map_err(|why| copy_failed(&queue, why))?;
         let mut publish = std::pin::pin!(async {
             InFlight::write(channel, &exchange, vec![(queue.as_str().into(), content)]).await?.confirm().await

@@ -8,4 +8,4 @@ mod publisher;
 
 pub use bulk::BulkPublisher;
 pub use copier::Copier;
-pub use publisher::{PublishError, Publisher, Refusal};
+pub use publisher::{PublishError, PublishRefusal, Publisher};

@@ -28,7 +28,7 @@ const MAX_SHARED_BYTES: usize = 1024 * 1024;
 const CONNECTION_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum PublishRefusal {
     Invalid,
     Forbidden,
     NoExchange,
@@ -39,7 +39,7 @@ pub enum Refusal {
 
 #[derive(Debug)]
 pub enum PublishError {
-    Refused(Refusal, String),
+    Refused(PublishRefusal, String),
     /// Nothing has left this process.
     NotSent(String),
     /// The broker may have the message, or get it later.

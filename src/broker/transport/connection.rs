@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::socket;
-use super::socket_reader::{Inbox, Inboxes};
+use super::socket_reader::{ChannelInbox, ChannelInboxes};
 use crate::broker::error::{Error, describe, step};
 use crate::config::{self, Node};
 use crate::net;
@@ -27,10 +27,10 @@ pub struct Connection {
     pub amqp: lapin::Connection,
     /// Names its exclusive queues, which the broker may keep for a while after it is lost.
     pub token: String,
-    inboxes: Inboxes,
+    inboxes: ChannelInboxes,
     socket: SocketGuard,
     aborted: AtomicBool,
-    idle_channels: Mutex<Vec<(Channel, Inbox)>>,
+    idle_channels: Mutex<Vec<(Channel, ChannelInbox)>>,
     lendable: Semaphore,
 }
 
@@ -38,7 +38,7 @@ pub struct Connection {
 /// could be taken for the next borrower's.
 pub struct LentChannel<'a> {
     pub channel: Channel,
-    pub inbox: Inbox,
+    pub inbox: ChannelInbox,
     connection: &'a Connection,
     _permit: SemaphorePermit<'a>,
 }
@@ -84,7 +84,7 @@ impl Connection {
         let tcp = net::connect_tcp(&uri.authority.host, uri.authority.port).await?;
         let socket = SocketGuard(tcp.as_fd().try_clone_to_owned()?.into());
         let stream = net::secure(tcp, &uri.authority.host, node.uses_tls().then_some(&config.tls)).await?;
-        let inboxes = Inboxes::default();
+        let inboxes = ChannelInboxes::default();
         let stream = Mutex::new(Some(socket::wrap(stream, inboxes.clone())));
         let hand_over = async move |_, _| {
             let stream = stream.lock().take();
@@ -129,7 +129,7 @@ impl Connection {
         self.amqp.status().blocked()
     }
 
-    pub async fn open_channel(&self) -> Result<(Channel, Inbox), Error> {
+    pub async fn open_channel(&self) -> Result<(Channel, ChannelInbox), Error> {
         let channel = step("open a channel", self.amqp.create_channel()).await?;
         let inbox = self.inboxes.open(channel.id());
         Ok((channel, inbox))

@@ -11,4 +11,4 @@ pub use connection::{Connection, LentChannel};
 pub use decoder::RawDelivery;
 pub use link::Link;
 pub use methods::short;
-pub use socket_reader::Inbox;
+pub use socket_reader::ChannelInbox;

@@ -12,13 +12,13 @@ use tokio::sync::mpsc;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 use tokio_util::io::StreamReader;
 
-use super::socket_reader::{self, Inboxes};
+use super::socket_reader::{self, ChannelInboxes};
 use crate::net::Stream;
 
 type Socket = Compat<Stream>;
 
 /// Starts the socket reader.
-pub fn wrap(stream: Stream, inboxes: Inboxes) -> Socket {
+pub fn wrap(stream: Stream, inboxes: ChannelInboxes) -> Socket {
     let ((incoming, outgoing), (sender, mut frames)) = (tokio::io::split(stream), mpsc::channel(2));
     tokio::spawn(socket_reader::read(incoming, inboxes, sender));
     let frames = StreamReader::new(futures_util::stream::poll_fn(move |cx| frames.poll_recv(cx)));

@@ -21,15 +21,15 @@ const HEARTBEAT_AFTER: Duration = Duration::from_millis(500);
 /// The deliveries, gets and returns of one channel, which its prefetch or its publishes bound.
 ///
 /// A message is here before lapin sees the method after it, such as a confirm or a consumer's end.
-pub type Inbox = mpsc::UnboundedReceiver<RawDelivery>;
+pub type ChannelInbox = mpsc::UnboundedReceiver<RawDelivery>;
 
 /// By channel number.
 #[derive(Clone, Default)]
-pub struct Inboxes(Arc<Mutex<HashMap<u16, mpsc::UnboundedSender<RawDelivery>>>>);
+pub struct ChannelInboxes(Arc<Mutex<HashMap<u16, mpsc::UnboundedSender<RawDelivery>>>>);
 
-impl Inboxes {
+impl ChannelInboxes {
     /// A delivery that nobody takes goes back to the broker with its channel.
-    pub fn open(&self, channel: u16) -> Inbox {
+    pub fn open(&self, channel: u16) -> ChannelInbox {
         let (sender, inbox) = mpsc::unbounded_channel();
         let mut senders = self.0.lock();
         senders.retain(|_, sender| !sender.is_closed());
@@ -39,7 +39,11 @@ impl Inboxes {
 }
 
 /// Ends when the socket is shut down, which dropping its connection does.
-pub async fn read(mut stream: ReadHalf<Stream>, inboxes: Inboxes, lapin: mpsc::Sender<io::Result<Bytes>>) {
+pub async fn read(
+    mut stream: ReadHalf<Stream>,
+    inboxes: ChannelInboxes,
+    lapin: mpsc::Sender<io::Result<Bytes>>,
+) {
     let (mut decoder, mut received, mut last_passed) = (Decoder::default(), BytesMut::new(), Instant::now());
     let ended = async {
         loop {
@@ -71,7 +75,7 @@ mod tests {
 
     #[test]
     fn inboxes_of_closed_channels_do_not_pile_up() {
-        let inboxes = Inboxes::default();
+        let inboxes = ChannelInboxes::default();
         let _live = inboxes.open(1);
         (2..100).for_each(|channel| drop(inboxes.open(channel)));
         let mut kept: Vec<_> = inboxes.0.lock().keys().copied().collect();

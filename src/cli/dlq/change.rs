@@ -38,7 +38,8 @@ pub(super) async fn replay(
         filter.limit = Some(1);
     }
     let replay = async |lock: &DlqLock, terminal: &mut Terminal| {
-        let mut change = Change { lock, terminal, confirmation, verb: ["Replay", "Replaying", "Replayed"] };
+        let mut change =
+            ReplayOrPurge { lock, terminal, confirmation, verb: ["Replay", "Replaying", "Replayed"] };
         let destination = format!("to {}", lock.replay_target().await?);
         let plan = |count| format!("{} {destination}, {rate} a second", counted(count));
         let Some(filter) = change.confirm(filter, plan).await? else { return Ok(()) };
@@ -55,7 +56,7 @@ pub(super) async fn purge(
 ) -> Result<()> {
     let filter = Filter { include, ..checked_filter(selection, confirmation)? };
     let purge = async |lock: &DlqLock, terminal: &mut Terminal| {
-        let mut change = Change { lock, terminal, confirmation, verb: ["Purge", "Purging", "Purged"] };
+        let mut change = ReplayOrPurge { lock, terminal, confirmation, verb: ["Purge", "Purging", "Purged"] };
         let path = backup.unwrap_or_else(|| default_backup_path(lock.source()));
         let plan = |count| format!("{} from {}, into {}", counted(count), lock.dlq(), path.display());
         let Some(filter) = change.confirm(filter, plan).await? else { return Ok(()) };
@@ -101,7 +102,7 @@ fn checked_filter(selection: &Selection, confirmation: &Confirmation) -> Result<
 }
 
 /// A replay or a purge.
-struct Change<'a> {
+struct ReplayOrPurge<'a> {
     lock: &'a DlqLock,
     terminal: &'a mut Terminal,
     confirmation: &'a Confirmation,
@@ -109,7 +110,7 @@ struct Change<'a> {
     verb: [&'static str; 3],
 }
 
-impl Change<'_> {
+impl ReplayOrPurge<'_> {
     /// The filter to go ahead with, if any. It takes no more than the person was shown.
     async fn confirm(&mut self, filter: Filter, plan: impl Fn(u64) -> String) -> Result<Option<Filter>> {
         let (&Confirmation { yes, dry_run }, [verb, ..]) = (self.confirmation, self.verb);

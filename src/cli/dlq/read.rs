@@ -10,7 +10,7 @@ use super::args::Selection;
 use super::render;
 use super::terminal::{DeadLetters, Dlq, Terminal, note, report_omissions};
 use crate::cli::print;
-use crate::cli::table::Table;
+use crate::cli::table::TextTable;
 use crate::ops::dlq::{DlqLock, Filter, Groups, JobKind, Stats, Tally};
 
 const PAGE: u64 = 50;
@@ -51,7 +51,7 @@ pub(super) async fn list(selection: &Selection, json: bool) -> Result<()> {
         return export(selection, filter).await.map(drop);
     }
     let pages = move |messages: DeadLetters, _: &str| {
-        let (mut table, now) = (Table::new(&render::LIST_TITLES), SystemTime::now());
+        let (mut table, now) = (TextTable::new(&render::LIST_TITLES), SystemTime::now());
         let mut rows = messages.map(|dead| render::list_row(&dead, now)).fuse();
         loop {
             let page: Vec<_> = rows.by_ref().take(PAGE as usize).collect();

@@ -4,9 +4,9 @@ use std::time::SystemTime;
 
 use serde_json::Value as Json;
 
-use crate::cli::table::Table;
+use crate::cli::table::TextTable;
 use crate::message::{DeadLetter, Origin, rfc3339_seconds};
-use crate::ops::dlq::{Group, Stats, View};
+use crate::ops::dlq::{DlqGroup, Stats, View};
 use crate::telemetry::printable;
 
 pub(super) const LIST_TITLES: [&str; 7] = ["ID", "AGE", "DEAD", "REASON", "RETRIES", "ROUTING KEY", "DETAIL"];
@@ -57,7 +57,7 @@ pub(super) fn list_row(dead: &DeadLetter, now: SystemTime) -> Vec<String> {
 }
 
 pub(super) fn groups(stats: &Stats, now: SystemTime) -> String {
-    let row = |Group { id, cause, count, oldest, newest }: &Group| {
+    let row = |DlqGroup { id, cause, count, oldest, newest }: &DlqGroup| {
         vec![
             id.clone(),
             count.to_string(),
@@ -69,7 +69,7 @@ pub(super) fn groups(stats: &Stats, now: SystemTime) -> String {
             cell(Some(&cause.detail), DETAIL_WIDTH),
         ]
     };
-    let table = Table::new(&GROUP_TITLES).page(stats.groups.iter().map(row).collect());
+    let table = TextTable::new(&GROUP_TITLES).page(stats.groups.iter().map(row).collect());
     match stats.ungrouped {
         0 => table,
         more => format!("{table}And {more} in further groups; narrow it with a filter.\n"),

@@ -24,7 +24,7 @@ pub struct GroupKey {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Group {
+pub struct DlqGroup {
     pub id: String,
     #[serde(flatten)]
     pub cause: GroupKey,
@@ -38,14 +38,14 @@ pub struct Group {
 #[derive(Debug, Serialize)]
 pub struct Stats {
     /// Backstop's own first, and the largest first.
-    pub groups: Vec<Group>,
+    pub groups: Vec<DlqGroup>,
     /// Dead letters that came once there were too many groups.
     pub ungrouped: u64,
 }
 
 #[derive(Default)]
 pub struct Groups {
-    by_id: HashMap<String, Group>,
+    by_id: HashMap<String, DlqGroup>,
     ungrouped: u64,
 }
 
@@ -72,7 +72,7 @@ pub(super) fn group_id(dead: &DeadLetter) -> String {
 
 impl Groups {
     /// Returns its group, unless there are too many.
-    pub fn add(&mut self, dead: &DeadLetter) -> Option<&Group> {
+    pub fn add(&mut self, dead: &DeadLetter) -> Option<&DlqGroup> {
         let (cause, at) = (GroupKey::of(dead), dead.message.history.last_failed_at);
         let id = cause.id();
         if self.by_id.len() >= MAX_GROUPS && !self.by_id.contains_key(&id) {
@@ -80,7 +80,7 @@ impl Groups {
             return None;
         }
         let group =
-            self.by_id.entry(id.clone()).or_insert(Group { id, cause, count: 0, oldest: at, newest: at });
+            self.by_id.entry(id.clone()).or_insert(DlqGroup { id, cause, count: 0, oldest: at, newest: at });
         group.count += 1;
         group.oldest = group.oldest.into_iter().chain(at).min();
         group.newest = group.newest.max(at);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Error;
-use crate::broker::{self, Broker, BulkPublisher, Counts, Topology};
+use crate::broker::{self, Broker, BulkPublisher, QueueCounts, Topology};
 use crate::config::{self, Queue, Target};
 
 /// How long somebody else may take to finish before the queue counts as busy.
@@ -69,7 +69,7 @@ impl DlqLock {
         Error::Busy(self.dlq.clone())
     }
 
-    pub(super) async fn counts(&self) -> Result<Counts, Error> {
+    pub(super) async fn counts(&self) -> Result<QueueCounts, Error> {
         self.topology.count(&self.dlq).await?.ok_or_else(|| Error::Missing(self.dlq.clone()))
     }
 
@@ -79,7 +79,7 @@ impl DlqLock {
         let deadline = Instant::now() + BUSY_AFTER;
         loop {
             match self.counts().await? {
-                Counts { consumers: 0, messages } => return Ok(messages),
+                QueueCounts { consumers: 0, messages } => return Ok(messages),
                 _ if Instant::now() < deadline => sleep(RECHECK).await,
                 _ => return Err(self.busy()),
             }
@@ -101,7 +101,7 @@ impl DlqLock {
         let ordered = !self.queue.has_retry_queues()
             || match self.topology.count(&due).await? {
                 None => true,
-                Some(Counts { consumers: 0, .. }) => {
+                Some(QueueCounts { consumers: 0, .. }) => {
                     match self.topology.count(&self.queue.names.lock()).await {
                         Err(broker::Error::Locked(_)) => true,
                         found => found?.is_some(),

@@ -14,7 +14,7 @@ mod view;
 
 pub use backup::{Backup, default_backup_path};
 pub use filter::{Filter, parse_time};
-pub use groups::{Group, Groups, Stats};
+pub use groups::{DlqGroup, Groups, Stats};
 pub use handle::JobHandle;
 pub use import::Import;
 pub use job::{DEFAULT_RATE, Job, JobKind};

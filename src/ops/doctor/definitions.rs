@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::error::Category;
 
 use super::effective::lacking_a_number;
-use super::snapshot::{DeclaredBinding, DeclaredExchange, DeclaredQueue, Policy, Snapshot};
+use super::snapshot::{BrokerPolicy, BrokerSnapshot, DeclaredBinding, DeclaredExchange, DeclaredQueue};
 
 pub const MAX_DEFINITIONS_BYTES: u64 = 128 * 1024 * 1024;
 
@@ -21,7 +21,7 @@ struct Export {
     queues: Option<Vec<DeclaredQueue>>,
     exchanges: Vec<DeclaredExchange>,
     bindings: Vec<DeclaredBinding>,
-    policies: Vec<Policy>,
+    policies: Vec<BrokerPolicy>,
     parameters: Vec<Parameter>,
 }
 
@@ -46,7 +46,7 @@ struct Parameter {
 }
 
 /// `vhost` names the vhost of an export that does not. An error never quotes a value, which could be a secret.
-pub fn parse_definitions(bytes: &[u8], vhost: Option<&str>) -> Result<Snapshot, String> {
+pub fn parse_definitions(bytes: &[u8], vhost: Option<&str>) -> Result<BrokerSnapshot, String> {
     let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
     let text = std::io::read_to_string(decoder).map_err(|_| "it is not UTF-8 text")?;
     if !text.trim_start().starts_with('{') {
@@ -69,7 +69,7 @@ pub fn parse_definitions(bytes: &[u8], vhost: Option<&str>) -> Result<Snapshot, 
             (name, metadata.unwrap_or_default().default_queue_type.or(default_queue_type).unwrap_or_default())
         });
     let own_default = export.metadata.default_queue_type.map(|kind| (only_vhost.clone(), kind));
-    let snapshot = Snapshot {
+    let snapshot = BrokerSnapshot {
         version: export.rabbitmq_version.or(export.rabbit_version),
         default_queue_types: default_types.chain(own_default).collect(),
         only_vhost,
@@ -83,7 +83,7 @@ pub fn parse_definitions(bytes: &[u8], vhost: Option<&str>) -> Result<Snapshot, 
     check_numbers(&snapshot).map(|()| snapshot)
 }
 
-fn check_numbers(snapshot: &Snapshot) -> Result<(), String> {
+fn check_numbers(snapshot: &BrokerSnapshot) -> Result<(), String> {
     let queues = snapshot.queues.iter().map(|queue| ("queue", &queue.name, &queue.arguments));
     let policies = snapshot.policies.iter().chain(&snapshot.operator_policies);
     for (kind, name, table) in queues.chain(policies.map(|it| ("policy", &it.name, &it.definition))) {
@@ -94,11 +94,11 @@ fn check_numbers(snapshot: &Snapshot) -> Result<(), String> {
     Ok(())
 }
 
-fn operator_policies(parameters: Vec<Parameter>) -> Result<Vec<Policy>, String> {
+fn operator_policies(parameters: Vec<Parameter>) -> Result<Vec<BrokerPolicy>, String> {
     let policies = parameters.into_iter().filter(|parameter| parameter.component == "operator_policy");
     policies
         .map(|Parameter { vhost, name, value, .. }| match serde_json::from_value(value) {
-            Ok(policy) => Ok(Policy { vhost, name, ..policy }),
+            Ok(policy) => Ok(BrokerPolicy { vhost, name, ..policy }),
             Err(_) => Err(format!("the operator policy {name} lacks a pattern or a definition")),
         })
         .collect()

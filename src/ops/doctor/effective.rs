@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::policies::ObjectKind;
-use super::snapshot::{Policy, Table, Version};
+use super::snapshot::{BrokerPolicy, JsonTable, Version};
 
 const DEFAULT_DELIVERY_LIMIT: i64 = 20;
 
@@ -21,7 +21,7 @@ fn whole_number(value: &Value) -> Option<i64> {
 }
 
 /// The first of these arguments, or keys of a policy, that needs a number and has something else.
-pub fn lacking_a_number(table: &Table) -> Option<&String> {
+pub fn lacking_a_number(table: &JsonTable) -> Option<&String> {
     let numeric = table.iter().filter(|(key, _)| NUMERIC_KEYS.contains(&key.trim_start_matches("x-")));
     numeric.filter(|(_, value)| !value.is_null() && whole_number(value).is_none()).map(|(key, _)| key).next()
 }
@@ -55,9 +55,9 @@ pub struct Effective<'a> {
 }
 
 pub struct Layers<'a> {
-    pub arguments: &'a Table,
-    pub policy: Option<&'a Policy>,
-    pub operator_policy: Option<&'a Policy>,
+    pub arguments: &'a JsonTable,
+    pub policy: Option<&'a BrokerPolicy>,
+    pub operator_policy: Option<&'a BrokerPolicy>,
 }
 
 impl<'a> Layers<'a> {
@@ -67,7 +67,7 @@ impl<'a> Layers<'a> {
         key: &str,
         read: fn(&'a Value) -> Option<T>,
     ) -> impl DoubleEndedIterator<Item = Setting<'a, T>> + use<'a, T> {
-        let of = |policy: Option<&'a Policy>, layer: fn(&'a str) -> Layer<'a>| {
+        let of = |policy: Option<&'a BrokerPolicy>, layer: fn(&'a str) -> Layer<'a>| {
             policy.and_then(|policy| Some((policy.definition.get(key)?, layer(&policy.name))))
         };
         let argument = self.arguments.get(&format!("x-{key}")).map(|value| (value, Layer::Argument));

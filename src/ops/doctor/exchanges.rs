@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::finding::{Finding, Hop, HopKind, Severity};
-use super::snapshot::Snapshot;
+use super::snapshot::BrokerSnapshot;
 use super::vhost::BUILT_IN;
 use crate::config::Config;
 
 /// The vhost that was searched, and what it lacks.
-pub fn missing<'a>(snapshot: &'a Snapshot, config: &'a Config) -> (&'a str, Vec<Finding>) {
+pub fn missing<'a>(snapshot: &'a BrokerSnapshot, config: &'a Config) -> (&'a str, Vec<Finding>) {
     let (examined, named) =
         (snapshot.vhosts(), config.broker.nodes.first().map_or("/", |node| &node.0.vhost));
     // `/` is also the vhost of settings whose URL is kept in a Secret, so then any vhost will do.

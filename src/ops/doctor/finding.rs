@@ -46,7 +46,7 @@ impl Severity {
         if serious { Self::Error } else { Self::Advice }
     }
 
-    pub fn word(self) -> &'static str {
+    pub fn token(self) -> &'static str {
         match self {
             Self::Error => "error",
             Self::Advice => "advice",

@@ -4,18 +4,18 @@ use std::fmt::{self, Display, Formatter};
 
 use serde_json::Value;
 
-use super::snapshot::Table;
+use super::snapshot::JsonTable;
 
 /// Headers with their values. A null asks only that the header is there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Headers<'a> {
-    arguments: &'a Table,
+    arguments: &'a JsonTable,
     all: bool,
     with_x: bool,
 }
 
 impl<'a> Headers<'a> {
-    pub fn asked_by(arguments: &'a Table) -> Self {
+    pub fn asked_by(arguments: &'a JsonTable) -> Self {
         let mode = arguments.get("x-match").and_then(Value::as_str).unwrap_or("all");
         Self { arguments, all: mode.starts_with("all"), with_x: mode.ends_with("-with-x") }
     }

@@ -6,7 +6,7 @@ use crate::policy::topic_matches;
 
 /// One key, or every key that a topic pattern matches.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key<'a> {
+pub struct RoutingKey<'a> {
     pub text: &'a str,
     pub is_pattern: bool,
 }
@@ -18,7 +18,7 @@ enum Word<'a> {
     Many,
 }
 
-impl<'a> Key<'a> {
+impl<'a> RoutingKey<'a> {
     pub const ANY: Self = Self { text: "#", is_pattern: true };
 
     pub fn exact(text: &'a str) -> Self {
@@ -66,7 +66,7 @@ impl<'a> Key<'a> {
 
 /// Whether some routing key matches both topic patterns.
 pub fn patterns_overlap(a: &str, b: &str) -> bool {
-    !KeyIndex::of([Key::topic(a)].into_iter()).overlapping(Key::topic(b)).0.is_empty()
+    !KeyIndex::of([RoutingKey::topic(a)].into_iter()).overlapping(RoutingKey::topic(b)).0.is_empty()
 }
 
 /// A tree of words, so that a lookup does not try every binding of an exchange.
@@ -81,7 +81,7 @@ struct Branch<'a> {
 }
 
 impl<'a> KeyIndex<'a> {
-    pub fn of(keys: impl Iterator<Item = Key<'a>>) -> Self {
+    pub fn of(keys: impl Iterator<Item = RoutingKey<'a>>) -> Self {
         let mut branches = vec![Branch::default()];
         for (position, key) in keys.enumerate() {
             let mut at = 0;
@@ -100,7 +100,7 @@ impl<'a> KeyIndex<'a> {
     }
 
     /// The positions of the entries that have a key in common with `key`, and the steps that it took.
-    pub fn overlapping(&self, key: Key<'a>) -> (Vec<usize>, usize) {
+    pub fn overlapping(&self, key: RoutingKey<'a>) -> (Vec<usize>, usize) {
         let words: Vec<_> = key.words().collect();
         let (mut found, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![(0, 0)]);
         while let Some((at, used)) = open.pop() {
@@ -158,10 +158,10 @@ mod tests {
         ) {
             let matches = |pattern: &str, key: &str| topic_matches(pattern.as_bytes(), key.as_bytes());
             let keys: Vec<_> = keys().into_iter().filter(|key| matches(&asked, key)).collect();
-            let (found, _) = KeyIndex::of(bound.iter().map(|text| Key::topic(text))).overlapping(Key::topic(&asked));
+            let (found, _) = KeyIndex::of(bound.iter().map(|text| RoutingKey::topic(text))).overlapping(RoutingKey::topic(&asked));
             for (position, pattern) in bound.iter().enumerate() {
                 prop_assert_eq!(found.contains(&position), keys.iter().any(|key| matches(pattern, key)));
-                let covers = Key::topic(pattern).covers(Key::topic(&asked));
+                let covers = RoutingKey::topic(pattern).covers(RoutingKey::topic(&asked));
                 prop_assert_eq!(covers, keys.iter().all(|key| matches(pattern, key)));
             }
         }

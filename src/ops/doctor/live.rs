@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::snapshot::{Consumer, Snapshot};
+use super::snapshot::{BrokerSnapshot, Consumer};
 use crate::broker::{Management, ManagementError};
 
 #[derive(Deserialize)]
@@ -38,10 +38,10 @@ struct Channel {
     global_prefetch_count: u64,
 }
 
-pub async fn fetch(api: &Management, vhost: Option<&str>) -> Result<Snapshot, ManagementError> {
+pub async fn fetch(api: &Management, vhost: Option<&str>) -> Result<BrokerSnapshot, ManagementError> {
     let overview: Overview = api.get("overview").await?;
     let within = |resource| Management::path(resource, vhost);
-    Ok(Snapshot {
+    Ok(BrokerSnapshot {
         version: Some(overview.rabbitmq_version),
         queues: api.pages(&within("queues"), "disable_stats=true&enable_queue_totals=true").await?,
         exchanges: api.pages(&within("exchanges"), "disable_stats=true").await?,
@@ -50,7 +50,7 @@ pub async fn fetch(api: &Management, vhost: Option<&str>) -> Result<Snapshot, Ma
         policies: api.get(&within("policies")).await?,
         operator_policies: api.get(&within("operator-policies")).await?,
         consumers: if overview.disable_stats { None } else { Some(consumers(api, vhost).await?) },
-        ..Snapshot::default()
+        ..BrokerSnapshot::default()
     })
 }
 

@@ -20,9 +20,9 @@ mod vhost;
 pub use definitions::{MAX_DEFINITIONS_BYTES, parse_definitions};
 pub(super) use key::patterns_overlap;
 pub use live::fetch;
-pub use report::Report;
+pub use report::DoctorReport;
 pub use routing::TopologyTooLarge;
-pub use snapshot::Snapshot;
+pub use snapshot::BrokerSnapshot;
 
 use crate::config::Config;
 use checks::Facts;
@@ -31,8 +31,11 @@ use routes::Routes;
 use routing::Budget;
 use vhost::Vhost;
 
-pub fn examine<'a>(snapshot: &'a Snapshot, config: &'a Config) -> Result<Report<'a>, TopologyTooLarge> {
-    let mut report = Report::new(snapshot);
+pub fn examine<'a>(
+    snapshot: &'a BrokerSnapshot,
+    config: &'a Config,
+) -> Result<DoctorReport<'a>, TopologyTooLarge> {
+    let mut report = DoctorReport::new(snapshot);
     let mut budget = Budget::FULL;
     for (name, contents) in snapshot.by_vhost() {
         budget.spend_on_index(&contents)?;

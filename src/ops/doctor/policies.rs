@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::pattern::{Compiled, Pattern};
-use super::snapshot::{Policy, Version};
+use super::snapshot::{BrokerPolicy, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,18 +18,18 @@ pub enum ObjectKind {
 
 #[derive(Clone, Copy, Default)]
 pub struct Choice<'a> {
-    pub winner: Option<&'a Policy>,
+    pub winner: Option<&'a BrokerPolicy>,
     /// Matches with the same priority, so the broker may pick it instead.
-    pub rival: Option<&'a Policy>,
+    pub rival: Option<&'a BrokerPolicy>,
 }
 
 /// A choice for each of `objects`, which are sorted by name.
 /// Policies whose patterns cannot be run go to `unchecked`.
 pub fn choose<'a>(
-    policies: &[&'a Policy],
+    policies: &[&'a BrokerPolicy],
     objects: &[(&str, ObjectKind)],
     version: Version,
-    unchecked: &mut Vec<&'a Policy>,
+    unchecked: &mut Vec<&'a BrokerPolicy>,
 ) -> Vec<Choice<'a>> {
     let mut choices = vec![Choice::default(); objects.len()];
     let mut ranked = policies.to_vec();
@@ -44,7 +44,7 @@ pub fn choose<'a>(
 }
 
 fn offer<'a>(
-    policy: &'a Policy,
+    policy: &'a BrokerPolicy,
     objects: &[(&str, ObjectKind)],
     version: Version,
     compiled: &mut Compiled,
@@ -75,7 +75,7 @@ fn offer<'a>(
 }
 
 /// The broker passes over a whole policy if it has one key that the type of queue does not support.
-fn suits(policy: &Policy, kind: ObjectKind, version: Version) -> bool {
+fn suits(policy: &BrokerPolicy, kind: ObjectKind, version: Version) -> bool {
     let aimed = match policy.apply_to.as_deref().unwrap_or("all") {
         "all" => true,
         "queues" => kind != ObjectKind::Exchange,

@@ -9,7 +9,7 @@ use super::finding::{Finding, Hop, HopKind, Severity};
 use super::policies::{Choice, ObjectKind};
 use super::routes::{Exit, Routes};
 use super::routing::Reach;
-use super::snapshot::{Snapshot, Table};
+use super::snapshot::{BrokerSnapshot, JsonTable};
 use super::vhost::Vhost;
 use crate::ops::diagram::{Diagram, Shape};
 use crate::ops::words::counted;
@@ -17,7 +17,7 @@ use crate::telemetry::printable;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report<'a> {
+pub struct DoctorReport<'a> {
     broker_version: Option<&'a str>,
     consumers_checked: bool,
     findings: Vec<Located<'a>>,
@@ -49,13 +49,13 @@ struct QueueReport<'a> {
 struct RouteReport<'a> {
     key: &'a str,
     key_is_pattern: bool,
-    headers: Table,
+    headers: JsonTable,
     always_to: Vec<&'a str>,
     maybe_to: Vec<&'a str>,
 }
 
-impl<'a> Report<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
+impl<'a> DoctorReport<'a> {
+    pub(super) fn new(snapshot: &'a BrokerSnapshot) -> Self {
         Self {
             broker_version: snapshot.version.as_deref(),
             consumers_checked: snapshot.consumers.is_some(),
@@ -134,7 +134,7 @@ impl<'a> RouteReport<'a> {
 
 impl Located<'_> {
     fn title(&self) -> String {
-        format!("{}: {}, in vhost {}", self.finding.severity.word(), self.finding.code, self.vhost)
+        format!("{}: {}, in vhost {}", self.finding.severity.token(), self.finding.code, self.vhost)
     }
 
     fn diagram(&self) -> Diagram {
@@ -158,7 +158,7 @@ impl Located<'_> {
     }
 }
 
-impl Display for Report<'_> {
+impl Display for DoctorReport<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for located in &self.findings {
             let Finding { path, consequence, fix, .. } = &located.finding;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::key::Key;
+use super::key::RoutingKey;
 use super::routing::{Budget, Destination, MessageKind, TopologyTooLarge, route};
 use super::snapshot::DestinationType;
 use super::vhost::Vhost;
@@ -45,7 +45,10 @@ impl<'a> Routes<'a> {
                 else {
                     continue;
                 };
-                if message.key == Key::ANY && message.headers.is_none() && for_dead_letters.contains(name) {
+                if message.key == RoutingKey::ANY
+                    && message.headers.is_none()
+                    && for_dead_letters.contains(name)
+                {
                     open_ended.entry(binding.destination).or_default().push(message);
                 } else {
                     routes.enter(vhost, binding.destination, message);
@@ -54,7 +57,7 @@ impl<'a> Routes<'a> {
         }
         for name in vhost.queues.keys().filter(|name| !open_ended.contains_key(*name)) {
             if !routes.by_queue.contains_key(name) {
-                routes.enter(vhost, name, MessageKind { key: Key::exact(name), headers: None });
+                routes.enter(vhost, name, MessageKind { key: RoutingKey::exact(name), headers: None });
             }
         }
         routes.route_new(vhost, budget)?;
@@ -84,7 +87,7 @@ impl<'a> Routes<'a> {
         let settings = &vhost.queues.get(queue)?.settings;
         let exchange = settings.dead_letter_exchange?.value;
         if let Some(key) = settings.dead_letter_routing_key {
-            message.key = Key::exact(key.value);
+            message.key = RoutingKey::exact(key.value);
         }
         Some(*self.by_message.entry((queue, message)).or_insert_with(|| {
             self.by_queue.entry(queue).or_default().push(self.exits.len());

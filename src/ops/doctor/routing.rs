@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 
 use super::headers::Headers;
-use super::key::Key;
+use super::key::RoutingKey;
 use super::snapshot::{Contents, DestinationType};
 use super::vhost::{Binding, Exchange, Routing, Vhost};
 
@@ -43,7 +43,7 @@ impl Budget {
 /// What is known of a message.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct MessageKind<'a> {
-    pub key: Key<'a>,
+    pub key: RoutingKey<'a>,
     pub headers: Option<Headers<'a>>,
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-pub type Table = serde_json::Map<String, Value>;
+pub type JsonTable = serde_json::Map<String, Value>;
 
 /// Major and minor.
 pub type Version = (u32, u32);
@@ -16,7 +16,7 @@ pub type Version = (u32, u32);
 const ASSUMED_VERSION: Version = (4, 2);
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct BrokerSnapshot {
     pub(super) version: Option<String>,
     /// The vhost of objects that name none, as in the export of one vhost.
     pub(super) only_vhost: String,
@@ -24,8 +24,8 @@ pub struct Snapshot {
     pub(super) queues: Vec<DeclaredQueue>,
     pub(super) exchanges: Vec<DeclaredExchange>,
     pub(super) bindings: Vec<DeclaredBinding>,
-    pub(super) policies: Vec<Policy>,
-    pub(super) operator_policies: Vec<Policy>,
+    pub(super) policies: Vec<BrokerPolicy>,
+    pub(super) operator_policies: Vec<BrokerPolicy>,
     /// Only a running broker that keeps statistics knows them.
     pub(super) consumers: Option<Vec<Consumer>>,
 }
@@ -39,7 +39,7 @@ pub struct DeclaredQueue {
     pub auto_delete: Option<bool>,
     pub exclusive: Option<bool>,
     #[serde(default)]
-    pub arguments: Table,
+    pub arguments: JsonTable,
     pub messages_ready: Option<u64>,
 }
 
@@ -50,7 +50,7 @@ pub struct DeclaredExchange {
     #[serde(rename = "type")]
     pub kind: String,
     #[serde(default)]
-    pub arguments: Table,
+    pub arguments: JsonTable,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +62,7 @@ pub struct DeclaredBinding {
     #[serde(default)]
     pub routing_key: String,
     #[serde(default)]
-    pub arguments: Table,
+    pub arguments: JsonTable,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -73,7 +73,7 @@ pub enum DestinationType {
 }
 
 #[derive(Deserialize)]
-pub struct Policy {
+pub struct BrokerPolicy {
     pub vhost: Option<String>,
     #[serde(default)]
     pub name: String,
@@ -83,20 +83,20 @@ pub struct Policy {
     #[serde(default)]
     pub priority: i64,
     #[serde(deserialize_with = "table_or_pairs")]
-    pub definition: Table,
+    pub definition: JsonTable,
 }
 
 /// On 3.10, `rabbitmqctl export_definitions` writes an operator policy's definition as a list of pairs.
-fn table_or_pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Table, D::Error> {
+fn table_or_pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<JsonTable, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged)]
     enum Written {
-        Table(Table),
+        JsonTable(JsonTable),
         Pairs(Vec<(String, Value)>),
     }
 
     Ok(match Written::deserialize(deserializer)? {
-        Written::Table(table) => table,
+        Written::JsonTable(table) => table,
         Written::Pairs(pairs) => pairs.into_iter().collect(),
     })
 }
@@ -116,12 +116,12 @@ pub struct Contents<'a> {
     pub queues: Vec<&'a DeclaredQueue>,
     pub exchanges: Vec<&'a DeclaredExchange>,
     pub bindings: Vec<&'a DeclaredBinding>,
-    pub policies: Vec<&'a Policy>,
-    pub operator_policies: Vec<&'a Policy>,
+    pub policies: Vec<&'a BrokerPolicy>,
+    pub operator_policies: Vec<&'a BrokerPolicy>,
     pub consumers: Option<Vec<&'a Consumer>>,
 }
 
-impl Snapshot {
+impl BrokerSnapshot {
     pub(super) fn version(&self) -> Version {
         let mut numbers = self.version.iter().flat_map(|text| text.split('.')).map(|part| part.parse().ok());
         numbers.next().flatten().zip(numbers.next().flatten()).unwrap_or(ASSUMED_VERSION)

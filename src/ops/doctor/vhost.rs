@@ -6,9 +6,11 @@ use serde_json::Value;
 
 use super::effective::{Effective, Layers};
 use super::headers::Headers;
-use super::key::{Key, KeyIndex};
+use super::key::{KeyIndex, RoutingKey};
 use super::policies::{self, Choice, ObjectKind};
-use super::snapshot::{Consumer, Contents, DeclaredBinding, DeclaredQueue, DestinationType, Policy, Version};
+use super::snapshot::{
+    BrokerPolicy, Consumer, Contents, DeclaredBinding, DeclaredQueue, DestinationType, Version,
+};
 
 /// Exports leave these out.
 pub const BUILT_IN: [(&str, &str); 7] = [
@@ -25,12 +27,12 @@ pub const WAITING_WORDS: [&str; 4] = ["retry", "delay", "delayed", "wait"];
 
 pub struct Vhost<'a> {
     pub name: &'a str,
-    pub queues: BTreeMap<&'a str, Queue<'a>>,
+    pub queues: BTreeMap<&'a str, VhostQueue<'a>>,
     pub exchanges: BTreeMap<&'a str, Exchange<'a>>,
-    pub unchecked_policies: Vec<&'a Policy>,
+    pub unchecked_policies: Vec<&'a BrokerPolicy>,
 }
 
-pub struct Queue<'a> {
+pub struct VhostQueue<'a> {
     pub name: &'a str,
     pub declared: &'a DeclaredQueue,
     pub kind: ObjectKind,
@@ -60,7 +62,7 @@ pub enum Routing<'a> {
 pub struct Binding<'a> {
     pub destination: &'a str,
     pub destination_type: DestinationType,
-    pub key: Key<'a>,
+    pub key: RoutingKey<'a>,
     pub headers: Option<Headers<'a>>,
 }
 
@@ -96,11 +98,13 @@ impl<'a> Vhost<'a> {
             };
             let (settings, consumers) =
                 (layers.resolve(kind, version), contents.consumers.as_ref().map(|_| Vec::new()));
-            self.queues
-                .insert(name, Queue { name, declared, kind, policy, operator_policy, settings, consumers });
+            self.queues.insert(
+                name,
+                VhostQueue { name, declared, kind, policy, operator_policy, settings, consumers },
+            );
         }
         for consumer in contents.consumers.iter().flatten() {
-            if let Some(Queue { consumers: Some(consumers), .. }) =
+            if let Some(VhostQueue { consumers: Some(consumers), .. }) =
                 self.queues.get_mut(consumer.queue.as_str())
             {
                 consumers.push(consumer);
@@ -150,7 +154,7 @@ impl<'a> Binding<'a> {
         Self {
             destination: queue,
             destination_type: DestinationType::Queue,
-            key: Key::exact(queue),
+            key: RoutingKey::exact(queue),
             headers: None,
         }
     }
@@ -160,16 +164,16 @@ impl<'a> Binding<'a> {
             destination: &binding.destination,
             destination_type: binding.destination_type,
             key: match exchange_kind {
-                "direct" => Key::exact(&binding.routing_key),
-                "topic" => Key::topic(&binding.routing_key),
-                _ => Key::ANY,
+                "direct" => RoutingKey::exact(&binding.routing_key),
+                "topic" => RoutingKey::topic(&binding.routing_key),
+                _ => RoutingKey::ANY,
             },
             headers: (exchange_kind == "headers").then(|| Headers::asked_by(&binding.arguments)),
         }
     }
 }
 
-impl Queue<'_> {
+impl VhostQueue<'_> {
     /// Whether its name has one of these words, as in `order.retry` or `orderDlq`.
     pub fn is_named(&self, words: &[&str]) -> bool {
         let mut spaced = String::new();

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::jobs::{Jobs, unknown_queue};
-use crate::broker::{self, Broker, Copier, Counts, Topology};
+use crate::broker::{self, Broker, Copier, QueueCounts, Topology};
 use crate::config::{Config, Queue, Target};
 use crate::server::{ControlServer, Problem, bind};
 use crate::telemetry::{self, Depths, QueueStatus, Status};
@@ -75,10 +75,10 @@ async fn set_paused(
 ) -> Result<StatusCode, Problem> {
     let found = console.queues.iter().find(|view| view.queue.name() == name);
     let view = found.ok_or_else(|| unknown_queue(&name))?;
-    let marked =
+    let outcome =
         Copier::new(console.broker.publishing.clone(), view.topology.clone()).set_paused(paused).await;
     view.missing.lock().await.0.retain(|target| *target != Target::PauseMark);
-    marked.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    outcome.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -94,7 +94,7 @@ impl QueueView {
     async fn measure(&self) -> Result<(telemetry::State, Option<Depths>), broker::Error> {
         // A broadcast's queues are private to its replicas, so only its pause mark can be seen.
         let (source, targets) = match self.queue.broadcast() {
-            Some(_) => (Counts::default(), vec![Target::PauseMark]),
+            Some(_) => (QueueCounts::default(), vec![Target::PauseMark]),
             None => (self.topology.count_source().await?, vec![Target::Dead, Target::Due, Target::PauseMark]),
         };
         let (missing, recheck_at) = &mut *self.missing.lock().await;

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use tower_http::timeout::DeadlineBody;
 
 use super::request;
-use crate::broker::{PublishError, Publisher, Refusal, generated_id};
+use crate::broker::{PublishError, PublishRefusal, Publisher, generated_id};
 use crate::config::{self, Config};
 use crate::server::Problem;
 use crate::server::body::{DEADLINE, read_past, too_large};
@@ -138,12 +138,14 @@ fn problem(error: PublishError, id: String) -> Problem {
     match error {
         PublishError::NotSent(why) => not_sent(&why),
         // Other queues may have taken what one refused.
-        PublishError::Unconfirmed(why) | PublishError::Refused(Refusal::Nacked, why) => uncertain(why),
-        PublishError::Refused(Refusal::Invalid, why) => Problem::new(StatusCode::BAD_REQUEST, why),
-        PublishError::Refused(Refusal::Forbidden, why) => Problem::new(StatusCode::FORBIDDEN, why),
-        PublishError::Refused(Refusal::NoExchange, why) => Problem::new(StatusCode::NOT_FOUND, why),
-        PublishError::Refused(Refusal::TooLarge, why) => Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why),
-        PublishError::Refused(Refusal::Unroutable, why) => {
+        PublishError::Unconfirmed(why) | PublishError::Refused(PublishRefusal::Nacked, why) => uncertain(why),
+        PublishError::Refused(PublishRefusal::Invalid, why) => Problem::new(StatusCode::BAD_REQUEST, why),
+        PublishError::Refused(PublishRefusal::Forbidden, why) => Problem::new(StatusCode::FORBIDDEN, why),
+        PublishError::Refused(PublishRefusal::NoExchange, why) => Problem::new(StatusCode::NOT_FOUND, why),
+        PublishError::Refused(PublishRefusal::TooLarge, why) => {
+            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
+        }
+        PublishError::Refused(PublishRefusal::Unroutable, why) => {
             Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why)
         }
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tracing::{info, warn};
 
-use super::settings::{Settings, bad_endpoint};
+use super::settings::{TraceSettings, bad_endpoint};
 use crate::net::HttpClient;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -26,13 +26,13 @@ pub(super) struct Pipeline {
     pub config: Config,
     processor: BatchSpanProcessor,
     queue_size: usize,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
 }
 
 impl Pipeline {
-    pub fn start(settings: Settings) -> Result<Self, String> {
-        let Settings { endpoint_variable, origin, tls, timeout, queue_size, resource } = settings;
-        let counts = Arc::<Counts>::default();
+    pub fn start(settings: TraceSettings) -> Result<Self, String> {
+        let TraceSettings { endpoint_variable, origin, tls, timeout, queue_size, resource } = settings;
+        let counts = Arc::<SpanCounts>::default();
         let client = Arc::new(HttpClient::new(tls, timeout, MAX_ANSWER_MIB));
         let runtime = Handle::current();
         let mut otlp = opentelemetry_otlp::SpanExporter::builder()
@@ -70,7 +70,7 @@ impl Pipeline {
 }
 
 #[derive(Debug, Default)]
-struct Counts {
+struct SpanCounts {
     queued: AtomicUsize,
     /// Since the last warning.
     dropped: AtomicUsize,
@@ -84,7 +84,7 @@ struct Warning {
     problem: Option<String>,
 }
 
-impl Counts {
+impl SpanCounts {
     fn warn_of_drops(&self, gap: Duration) {
         let mut warning = self.warning.lock();
         if warning.last_logged.is_some_and(|at| at.elapsed() < gap) {
@@ -101,7 +101,7 @@ impl Counts {
 #[derive(Debug)]
 struct CountingExporter {
     otlp: opentelemetry_otlp::SpanExporter,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
 }
 
 impl SpanExporter for CountingExporter {
@@ -124,7 +124,7 @@ struct Transport {
     origin: String,
     /// The processor's thread has no runtime of its own.
     runtime: Handle,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
 }
 
 #[async_trait::async_trait]

@@ -12,7 +12,7 @@ pub use span::Span;
 
 use crate::message::Message;
 use export::Pipeline;
-use settings::Settings;
+use settings::TraceSettings;
 
 /// With export off it is empty: it runs no thread and makes no span.
 #[derive(Clone)]
@@ -21,7 +21,8 @@ pub struct Tracer(Option<Arc<Pipeline>>);
 impl Tracer {
     /// A pod's `OTEL_*` variables are often set for other programs, so a bad one stops only the traces.
     pub fn from_environment() -> Self {
-        let settings = Settings::read(&|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()));
+        let settings =
+            TraceSettings::read(&|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()));
         let pipeline = settings.and_then(|settings| settings.map(Pipeline::start).transpose());
         let pipeline = pipeline.inspect_err(|problem| warn!(problem, "running without traces"));
         Self(pipeline.ok().flatten().map(Arc::new))

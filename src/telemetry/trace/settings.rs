@@ -24,7 +24,7 @@ const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
 const MILLISECONDS: RangeInclusive<u64> = 1..=600_000;
 const SPANS: RangeInclusive<usize> = 1..=65_536;
 
-pub(super) struct Settings {
+pub(super) struct TraceSettings {
     pub endpoint_variable: String,
     /// The collector's scheme, host and port.
     pub origin: String,
@@ -36,7 +36,7 @@ pub(super) struct Settings {
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-impl Settings {
+impl TraceSettings {
     /// `None` if no export is asked for.
     pub fn read(lookup: Lookup) -> Result<Option<Self>, String> {
         let env = Environment(lookup);

@@ -21,9 +21,9 @@ impl Copier {
         }
         let properties = Properties { delivery_mode: Properties::PERSISTENT, ..Properties::default() };
         let mark = RawMessage { properties, body: "Backstop does not consume while this is here.".into() };
-        let marked = timeout(STEP_DEADLINE, self.copy(&mark, Target::PauseMark)).await;
+        let outcome = timeout(STEP_DEADLINE, self.copy(&mark, Target::PauseMark)).await;
         let unconfirmed =
             "the broker has not confirmed the pause, as under an alarm; it may take effect later";
-        marked.map_err(|_| Error::Failed(unconfirmed.to_owned()))?.map(drop)
+        outcome.map_err(|_| Error::Failed(unconfirmed.to_owned()))?.map(drop)
     }
 }

@@ -6,10 +6,10 @@ use lapin::ErrorKind;
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use tokio::time::timeout;
 
-use super::Refusal;
+use super::PublishRefusal;
 use crate::broker::error::{Error, describe};
 use crate::broker::publish::confirm::{ConfirmError, InFlight};
-use crate::broker::publish::content::{Content, Unpublishable, header_room};
+use crate::broker::publish::content::{Publishable, Unpublishable, header_room};
 use crate::broker::transport::Connection;
 use crate::config::{self, Node};
 use crate::message::Outgoing;
@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(3);
 
 pub(super) enum TryError {
     /// Another try would end the same way.
-    Refused(Refusal, String),
+    Refused(PublishRefusal, String),
     /// The broker has an alarm, and reads the message when that ends.
     Blocked,
     /// The node is at fault, and may or may not have the message.
@@ -29,9 +29,9 @@ pub(super) enum TryError {
 
 pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Result<(), TryError> {
     let Outgoing { exchange, routing_key, raw, .. } = message;
-    let content = Content::plain(raw, header_room(connection)).map_err(|why| match why {
-        Unpublishable::TooLarge { .. } => TryError::Refused(Refusal::TooLarge, why.to_string()),
-        _ => TryError::Refused(Refusal::Invalid, why.to_string()),
+    let content = Publishable::plain(raw, header_room(connection)).map_err(|why| match why {
+        Unpublishable::TooLarge { .. } => TryError::Refused(PublishRefusal::TooLarge, why.to_string()),
+        _ => TryError::Refused(PublishRefusal::Invalid, why.to_string()),
     })?;
     let mut written = false;
     let publish = async {
@@ -44,11 +44,11 @@ pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Resul
         Ok(Ok(Ok(_confirmed))) => return Ok(()),
         Ok(Ok(Err(ConfirmError::Returned))) => {
             let why = format!("exchange `{exchange}` routes the key `{routing_key}` to no queue");
-            return Err(TryError::Refused(Refusal::Unroutable, why));
+            return Err(TryError::Refused(PublishRefusal::Unroutable, why));
         }
         Ok(Ok(Err(ConfirmError::Nacked))) => {
             let why = "a queue did not take the message; it may be full";
-            return Err(TryError::Refused(Refusal::Nacked, why.to_owned()));
+            return Err(TryError::Refused(PublishRefusal::Nacked, why.to_owned()));
         }
         Ok(Ok(Err(ConfirmError::Closed(error)))) => match refusal(&error) {
             Some(refusal) => return Err(TryError::Refused(refusal, describe(&error))),
@@ -90,16 +90,16 @@ fn is_crash(error: &lapin::Error) -> bool {
 }
 
 /// Why the broker closed the channel, if the message is the reason.
-fn refusal(error: &lapin::Error) -> Option<Refusal> {
+fn refusal(error: &lapin::Error) -> Option<PublishRefusal> {
     let ErrorKind::ProtocolError(error) = error.kind() else { return None };
     let AMQPErrorKind::Soft(kind) = error.kind() else { return None };
     // One code stands for several causes.
     let says = |words| error.get_message().as_str().starts_with(&format!("PRECONDITION_FAILED - {words}"));
     Some(match kind {
-        AMQPSoftError::NOTFOUND => Refusal::NoExchange,
-        AMQPSoftError::ACCESSREFUSED => Refusal::Forbidden,
-        _ if says("user_id") => Refusal::Forbidden,
-        _ if says("message size") => Refusal::TooLarge,
-        _ => Refusal::Invalid,
+        AMQPSoftError::NOTFOUND => PublishRefusal::NoExchange,
+        AMQPSoftError::ACCESSREFUSED => PublishRefusal::Forbidden,
+        _ if says("user_id") => PublishRefusal::Forbidden,
+        _ if says("message size") => PublishRefusal::TooLarge,
+        _ => PublishRefusal::Invalid,
     })
 }

@@ -7,14 +7,14 @@ use super::losses::vanishes;
 use crate::ops::doctor::effective::Layer;
 use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::routing::Reach;
-use crate::ops::doctor::vhost::Queue;
+use crate::ops::doctor::vhost::VhostQueue;
 use crate::ops::words::{listed, spelled};
 
 /// How far the way back from one dead-letter queue is looked for.
 const MAX_EDGES_TRIED: usize = 1000;
 const MAX_NAMES: usize = 5;
 
-pub fn check(facts: &Facts, queue: &Queue) -> Vec<Finding> {
+pub fn check(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
     let mut findings = Vec::from_iter(several(facts, queue));
     if let Some(feeders) = facts.roles.dlqs.get(queue.name) {
         findings.extend(leaks(facts, queue, feeders));
@@ -24,7 +24,7 @@ pub fn check(facts: &Facts, queue: &Queue) -> Vec<Finding> {
     findings
 }
 
-fn leaks(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Vec<Finding> {
+fn leaks(facts: &Facts, queue: &VhostQueue, feeders: &BTreeSet<&str>) -> Vec<Finding> {
     let (name, settings) = (queue.name, &queue.settings);
     // What a policy does to Backstop's queues is reported as that.
     let reported_here = |layer: Layer| !(layer.is_policy() && facts.roles.is_own(name));
@@ -68,7 +68,7 @@ fn leaks(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Vec<Finding>
 }
 
 /// Backstop keeps a message whose copy is refused. The broker's own dead-lettering need not.
-fn refuses(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Option<Finding> {
+fn refuses(facts: &Facts, queue: &VhostQueue, feeders: &BTreeSet<&str>) -> Option<Finding> {
     let name = queue.name;
     let (key, limit) = queue.settings.length_limit().filter(|_| !queue.settings.drops_head())?;
     let feeder =
@@ -88,7 +88,7 @@ fn refuses(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Option<Fin
     })
 }
 
-fn routes_back(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Option<Finding> {
+fn routes_back(facts: &Facts, queue: &VhostQueue, feeders: &BTreeSet<&str>) -> Option<Finding> {
     let (name, settings) = (queue.name, &queue.settings);
     let exchange = settings.dead_letter_exchange?;
     let (mut seen, mut open, mut tried) = (HashSet::from([name]), VecDeque::from([(name, Vec::new())]), 0);
@@ -116,7 +116,7 @@ fn routes_back(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Option
                     fix: format!("Remove dead-letter-exchange from {}, and replay by hand.", exchange.from),
                 });
             }
-            if facts.queue(destination.queue).is_some_and(Queue::is_for_waiting) {
+            if facts.queue(destination.queue).is_some_and(VhostQueue::is_for_waiting) {
                 open.push_back((destination.queue, edges));
             }
         }
@@ -124,7 +124,7 @@ fn routes_back(facts: &Facts, queue: &Queue, feeders: &BTreeSet<&str>) -> Option
     None
 }
 
-fn several(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn several(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let name = queue.name;
     let own = facts.roles.own_dlqs.get(name).cloned().unwrap_or_default();
     // Routes that part by key or header are meant to. Copies of one message are not.

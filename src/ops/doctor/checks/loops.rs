@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Facts;
 use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::routes::{Edge, Routes};
-use crate::ops::doctor::vhost::Queue;
+use crate::ops::doctor::vhost::VhostQueue;
 use crate::ops::words::spelled;
 
 pub fn check(facts: &Facts) -> Vec<Finding> {
@@ -74,15 +74,15 @@ fn cycle(facts: &Facts, edges: &[Edge]) -> Finding {
     let queues = || edges.iter().filter_map(|(exit, _)| facts.queue(exit.queue));
     let consumed = || queues().filter(|queue| !queue.is_for_waiting());
     let is_backstops =
-        |queue: &&Queue| facts.roles.sources.contains_key(queue.name) || facts.roles.is_own(queue.name);
+        |queue: &&VhostQueue| facts.roles.sources.contains_key(queue.name) || facts.roles.is_own(queue.name);
     let ttls = queues().filter_map(|queue| queue.settings.message_ttl);
     let pace = match ttls.map(|ttl| ttl.duration()).reduce(std::time::Duration::saturating_add) {
         Some(round) => format!("every {}", spelled(round)),
-        None if queues().any(Queue::is_for_waiting) => "whenever it expires".to_owned(),
+        None if queues().any(VhostQueue::is_for_waiting) => "whenever it expires".to_owned(),
         None => "at once".to_owned(),
     };
     let (severity, consequence, fix) = match consumed().find(|queue| !is_backstops(queue)) {
-        Some(Queue { name, .. }) => (
+        Some(VhostQueue { name, .. }) => (
             Severity::Error,
             format!(
                 "A message that the consumer of {name} rejects comes back {pace}, without end. The broker \
@@ -114,7 +114,7 @@ fn cycle(facts: &Facts, edges: &[Edge]) -> Finding {
 }
 
 /// A TTL queue that feeds a work queue. The way back is the consumer's own publish, which no topology shows.
-fn retry_queue(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn retry_queue(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let name = queue.name;
     if !queue.is_for_waiting() || facts.roles.is_own(name) || facts.roles.dlqs.contains_key(name) {
         return None;

@@ -5,21 +5,21 @@ use crate::config::{Names, Target};
 use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::routes::Exit;
 use crate::ops::doctor::routing::Reach;
-use crate::ops::doctor::vhost::Queue;
+use crate::ops::doctor::vhost::VhostQueue;
 use crate::ops::words::spelled;
 use crate::policy::MAX_INTERRUPTIONS;
 
 /// The deliveries that Backstop may spend on a message while the broker refuses its copy.
 const SPARE_DELIVERIES: u64 = 5;
 
-pub fn check(facts: &Facts, queue: &Queue) -> Vec<Finding> {
+pub fn check(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
     [unroutable(facts, queue), delivery_limit(facts, queue), vanishing(facts, queue)]
         .into_iter()
         .flatten()
         .collect()
 }
 
-fn unroutable(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn unroutable(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let name = queue.name;
     // Of Backstop's own queues, only those with a TTL ever dead-letter.
     if facts.roles.is_own(name) && queue.settings.message_ttl.is_none() {
@@ -60,7 +60,7 @@ fn unroutable(facts: &Facts, queue: &Queue) -> Option<Finding> {
     })
 }
 
-fn delivery_limit(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn delivery_limit(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let name = queue.name;
     let limit = queue.settings.delivery_limit.filter(|_| queue.settings.dead_letter_exchange.is_none())?;
     if facts.roles.is_own(name) && limit.from.is_policy() {
@@ -93,7 +93,7 @@ fn delivery_limit(facts: &Facts, queue: &Queue) -> Option<Finding> {
 }
 
 /// A queue that is deleted with its messages. Those with no failure handling are taken to be meant so.
-fn vanishing(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn vanishing(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let name = queue.name;
     let is_source = facts.roles.sources.contains_key(name);
     let handles_failures =
@@ -116,7 +116,7 @@ fn vanishing(facts: &Facts, queue: &Queue) -> Option<Finding> {
 }
 
 /// When the broker deletes this queue, and how to stop that.
-pub fn vanishes(queue: &Queue) -> Option<(String, String)> {
+pub fn vanishes(queue: &VhostQueue) -> Option<(String, String)> {
     let again = |flag| format!("Declare {} again without {flag}.", queue.name);
     if queue.declared.exclusive == Some(true) {
         return Some(("when its connection closes".to_owned(), again("exclusive")));

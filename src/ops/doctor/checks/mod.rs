@@ -10,7 +10,7 @@ use super::finding::{Finding, Hop, HopKind};
 use super::roles::Roles;
 use super::routes::{Edge, Exit, Routes};
 use super::routing::{MessageKind, Reach};
-use super::vhost::{Queue, Vhost};
+use super::vhost::{Vhost, VhostQueue};
 use crate::ops::words::spelled;
 
 /// Of a longer path, only the start is shown.
@@ -36,7 +36,7 @@ pub fn all(facts: &Facts) -> Vec<Finding> {
 }
 
 impl<'a> Facts<'_, 'a> {
-    fn queue(&self, name: &str) -> Option<&Queue<'a>> {
+    fn queue(&self, name: &str) -> Option<&VhostQueue<'a>> {
         self.vhost.queues.get(name)
     }
 

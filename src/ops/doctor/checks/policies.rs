@@ -5,15 +5,15 @@ use crate::config::Target;
 use crate::ops::doctor::effective::Layer;
 use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::policies::Choice;
-use crate::ops::doctor::vhost::Queue;
+use crate::ops::doctor::vhost::VhostQueue;
 use crate::ops::words::spelled;
 
-pub fn check(facts: &Facts, queue: &Queue) -> Vec<Finding> {
+pub fn check(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
     let ties = [queue.policy, queue.operator_policy].into_iter().filter_map(|choice| tie(queue, choice));
     ties.chain(if facts.roles.is_own(queue.name) { weakenings(facts, queue) } else { Vec::new() }).collect()
 }
 
-fn weakenings(facts: &Facts, queue: &Queue) -> Vec<Finding> {
+fn weakenings(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
     let (name, settings) = (queue.name, &queue.settings);
     let waiting = matches!(facts.roles.working.get(name), Some((_, Target::Waiting(_))));
     let mut findings = Vec::new();
@@ -60,7 +60,7 @@ fn weakenings(facts: &Facts, queue: &Queue) -> Vec<Finding> {
     findings
 }
 
-fn tie(queue: &Queue, Choice { winner, rival }: Choice) -> Option<Finding> {
+fn tie(queue: &VhostQueue, Choice { winner, rival }: Choice) -> Option<Finding> {
     let (winner, rival) =
         winner.zip(rival).filter(|(winner, rival)| winner.definition != rival.definition)?;
     Some(Finding {

@@ -4,17 +4,17 @@ use super::Facts;
 use crate::config::{MAX_PREFETCH, Mode, Names, Target};
 use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::policies::ObjectKind;
-use crate::ops::doctor::vhost::Queue;
+use crate::ops::doctor::vhost::VhostQueue;
 use crate::ops::words::counted;
 
-pub fn check(facts: &Facts, queue: &Queue) -> Vec<Finding> {
+pub fn check(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
     if queue.consumers.is_none() {
         return Vec::new();
     }
     [prefetch(queue), unattended(facts, queue), retired(facts, queue)].into_iter().flatten().collect()
 }
 
-fn prefetch(queue: &Queue) -> Option<Finding> {
+fn prefetch(queue: &VhostQueue) -> Option<Finding> {
     // A client's private queue and a stream have no backlog to take from others.
     if queue.declared.exclusive == Some(true) || queue.kind == ObjectKind::Stream {
         return None;
@@ -48,7 +48,7 @@ fn prefetch(queue: &Queue) -> Option<Finding> {
     })
 }
 
-fn unattended(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn unattended(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let (source, Target::Due) = *facts.roles.working.get(queue.name)? else { return None };
     // A pull queue has a consumer only while the app asks.
     if facts.roles.sources.get(source).copied().flatten().is_some_and(|settings| settings.mode == Mode::Pull)
@@ -76,7 +76,7 @@ fn unattended(facts: &Facts, queue: &Queue) -> Option<Finding> {
     })
 }
 
-fn retired(facts: &Facts, queue: &Queue) -> Option<Finding> {
+fn retired(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let (source, Target::Waiting(delay)) = *facts.roles.working.get(queue.name)? else { return None };
     let reason = match facts.roles.sources.get(source).copied().flatten() {
         None if facts.roles.broadcasts.contains(source) => format!("{source} is now a broadcast"),

@@ -1,9 +1,9 @@
 use super::*;
 
 /// Variables are `NAME=VALUE` after `OTEL_`, with `~` for `EXPORTER_OTLP_`.
-fn read(variables: &[&str]) -> Result<Option<Settings>, String> {
+fn read(variables: &[&str]) -> Result<Option<TraceSettings>, String> {
     let full = |variable: &&str| format!("OTEL_{}", variable.replace('~', "EXPORTER_OTLP_"));
-    Settings::read(&|name| {
+    TraceSettings::read(&|name| {
         variables.iter().find_map(|set| Some(full(set).strip_prefix(name)?.strip_prefix('=')?.to_owned()))
     })
 }
@@ -37,7 +37,7 @@ fn the_options_for_traces_outrank_those_for_all_signals() {
         "~CLIENT_CERTIFICATE=cert",
         "~TRACES_CLIENT_KEY=key",
     ]);
-    let Settings { origin, timeout, tls, .. } = settings.unwrap().unwrap();
+    let TraceSettings { origin, timeout, tls, .. } = settings.unwrap().unwrap();
     assert_eq!((&*origin, timeout), ("https://c", Duration::from_millis(250)));
     let [ca_file, cert_file, key_file] = ["ca", "cert", "key"].map(|name| Some(name.into()));
     assert_eq!(tls, Some(TlsFiles { ca_file, cert_file, key_file }));
