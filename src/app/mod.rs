@@ -58,19 +58,19 @@ impl App {
         self.isolation.try_lock().ok()
     }
 
-    /// One call, with the health checks around it.
+    /// One call, with the health checks around it. The content holds the deadline, so it is made last.
     pub async fn call(
         &self,
         queue: &Queue,
         handling: &Handling,
         isolated: bool,
-        content: Content,
+        content: impl FnOnce() -> Content,
     ) -> CallResult {
         // An isolated call is charged whatever happens, so it must begin on a healthy app.
         if isolated && let Some(problem) = self.health_problem().await {
             return CallResult::without_call(Outcome::Unreachable, problem);
         }
-        let (result, _) = self.post(queue, handling, content).await;
+        let (result, _) = self.post(queue, handling, content()).await;
         if isolated && result.answer.outcome == Outcome::Broken {
             // The next isolated call must not begin on a dying app.
             tokio::time::sleep(DYING_TIME).await;

@@ -1,9 +1,9 @@
 //! What the machine has the relay do.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use super::{DeliveryId, Proof, Receipt, RequestId, Target};
+use super::{DeliveryId, Proof, Receipt, Recipient, RequestId, Target};
 use crate::message::{Message, RawMessage};
 use crate::policy::Verdict;
 
@@ -42,16 +42,6 @@ pub struct Sent {
     pub message: Arc<Message>,
     pub receipt: Receipt,
     pub lease_expires_at: Option<SystemTime>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Recipient {
-    /// One POST of one message.
-    Handler,
-    /// One POST of an array.
-    BatchHandler { max_bytes: usize },
-    /// The answer to a pull request, which starts leases.
-    Puller { request: RequestId, leased_until: Instant },
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -151,11 +151,11 @@ impl Backlog {
         }
     }
 
-    /// How many wait for the first message of a key.
-    pub(super) fn behind(&self, key: Key) -> usize {
+    /// How many wait for this message, if it is the first of its key.
+    pub(super) fn behind(&self, id: DeliveryId, key: Key) -> Option<usize> {
         match &self.0 {
-            Kind::Lanes(_) => 0,
-            Kind::Keys(keys) => keys.behind(key),
+            Kind::Lanes(_) => None,
+            Kind::Keys(keys) => keys.behind(id, key),
         }
     }
 

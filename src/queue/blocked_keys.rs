@@ -36,6 +36,14 @@ fn fingerprint(message: &Message) -> u64 {
     hash_of((id, &message.route.routing_key, &message.body))
 }
 
+impl BlockedKey {
+    /// How many messages it blocks. `None` unless it has failed and is the first of its key, which an
+    /// earlier message can be again after a lost ack.
+    fn behind(&self, backlog: &Backlog) -> Option<usize> {
+        backlog.behind(self.next_attempt.and(self.delivery)?, self.key)
+    }
+}
+
 impl BlockedKeys {
     pub fn find(&mut self, delivery: DeliveryId) -> Option<&mut BlockedKey> {
         self.0.iter_mut().find(|blocked| blocked.delivery == Some(delivery))
@@ -94,9 +102,14 @@ impl BlockedKeys {
     }
 
     /// Marks a message to be skipped.
-    pub fn mark(&mut self, request: RequestId, id: Option<&str>) -> Result<DeliveryId, String> {
+    pub fn mark(
+        &mut self,
+        request: RequestId,
+        id: Option<&str>,
+        backlog: &Backlog,
+    ) -> Result<DeliveryId, String> {
         let wanted = |blocked: &&mut BlockedKey| {
-            blocked.next_attempt.is_some() && id.is_none_or(|id| id == blocked.id.text())
+            blocked.behind(backlog).is_some() && id.is_none_or(|id| id == blocked.id.text())
         };
         match self.0.iter_mut().filter(wanted).find_map(|blocked| Some((blocked.delivery?, blocked))) {
             Some((delivery, BlockedKey { skip: skip @ None, .. })) => {
@@ -111,7 +124,7 @@ impl BlockedKeys {
 
     pub fn status(&self, backlog: &Backlog) -> Vec<BlockedKeyStatus> {
         let status = |blocked: &BlockedKey| {
-            let (_, next_attempt_at) = blocked.delivery.and(blocked.next_attempt)?;
+            let (behind, (_, next_attempt_at)) = blocked.behind(backlog).zip(blocked.next_attempt)?;
             Some(BlockedKeyStatus {
                 id: blocked.id.text().into_owned(),
                 key: blocked.key_text.clone(),
@@ -119,7 +132,7 @@ impl BlockedKeys {
                 reason: blocked.history.reason.clone(),
                 detail: blocked.history.detail.clone(),
                 next_attempt_at: rfc3339_seconds(next_attempt_at),
-                behind: backlog.behind(blocked.key),
+                behind,
             })
         };
         self.0.iter().filter_map(status).take(MAX_SHOWN).collect()

@@ -42,6 +42,11 @@ impl FailureRoute {
         self != Self::Dropped
     }
 
+    /// A queue that drops its failures is a replica's own, and goes with its connection.
+    pub(super) fn keeps_messages(self) -> bool {
+        self != Self::Dropped
+    }
+
     pub fn adapt(self, verdict: Verdict) -> Verdict {
         match verdict {
             Verdict::DeadLetter { failure, reason } if !self.has_dlq() => Verdict::Drop { failure, reason },

@@ -4,7 +4,7 @@ mod pull;
 
 use std::time::{Duration, Instant};
 
-use super::Recipient;
+use super::RequestId;
 pub use pull::Pull;
 
 pub enum Feed {
@@ -21,6 +21,17 @@ pub struct Batch {
     pub max_size: u16,
     pub max_wait: Duration,
     pub max_bytes: usize,
+}
+
+/// Who gets a call, and in what form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recipient {
+    /// One POST of one message.
+    Handler,
+    /// One POST of an array.
+    BatchHandler { max_bytes: usize },
+    /// The answer to a pull request, which starts leases.
+    Puller { request: RequestId, leased_until: Instant },
 }
 
 /// What a feed needs to know to size a group.

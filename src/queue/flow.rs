@@ -2,7 +2,7 @@
 
 mod brake;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Limits;
 use super::backlog::Need;
@@ -14,6 +14,11 @@ trait Limit {
     /// How many more calls or leases it allows now, for a message with this need.
     fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize;
 
+    fn call_started(&mut self, _now: Instant) {}
+
+    /// How a call or a lease ended, and how long a call took.
+    fn observe(&mut self, _outcome: Outcome, _took: Option<Duration>, _now: Instant) {}
+
     /// When it may allow more with no event in between.
     fn timer(&self) -> Option<Instant> {
         None
@@ -23,15 +28,24 @@ trait Limit {
 pub(super) struct FlowControl {
     concurrency: ConcurrencyLimit,
     brake: Brake,
+    isolation: Isolation,
 }
 
 impl FlowControl {
     pub fn new(limits: &Limits) -> Self {
-        Self { concurrency: ConcurrencyLimit(limits.concurrency), brake: Brake::new(limits.brake_after) }
+        Self {
+            concurrency: ConcurrencyLimit(limits.concurrency),
+            brake: Brake::new(limits.brake_after),
+            isolation: Isolation,
+        }
     }
 
     fn limits(&self) -> impl Iterator<Item = &dyn Limit> {
-        [&self.concurrency as &dyn Limit, &self.brake, &Isolation].into_iter()
+        [&self.concurrency as &dyn Limit, &self.brake, &self.isolation].into_iter()
+    }
+
+    fn limits_mut(&mut self) -> impl Iterator<Item = &mut dyn Limit> {
+        [&mut self.concurrency as &mut dyn Limit, &mut self.brake, &mut self.isolation].into_iter()
     }
 
     pub fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize {
@@ -42,9 +56,12 @@ impl FlowControl {
         self.limits().map(Limit::timer)
     }
 
-    /// How a call or a lease ended.
-    pub fn observe(&mut self, outcome: Outcome, now: Instant) {
-        self.brake.observe(outcome, now);
+    pub fn call_started(&mut self, now: Instant) {
+        self.limits_mut().for_each(|limit| limit.call_started(now));
+    }
+
+    pub fn observe(&mut self, outcome: Outcome, took: Option<Duration>, now: Instant) {
+        self.limits_mut().for_each(|limit| limit.observe(outcome, took, now));
     }
 
     pub fn is_braked(&self) -> bool {

@@ -21,11 +21,11 @@ mod subscription;
 mod table;
 mod trial;
 
-pub use action::{Action, Call, Recipient, Report, Response, Sent};
+pub use action::{Action, Call, Report, Response, Sent};
 pub use backlog::{Backlog, Order};
 pub use event::{Event, Now, Proof, PullRequest, Request, RequestId, Subscribed};
 pub use failure_route::FailureRoute;
-pub use feed::{Batch, Feed};
+pub use feed::{Batch, Feed, Recipient};
 pub use machine::Queue;
 pub use names::{Names, Target};
 pub use receipt::{DeliveryId, Receipt, Receipts};

@@ -135,7 +135,10 @@ impl MessageCounts {
         count(&mut self.isolated_calls, heads_call && entry.message.history.isolated);
         count(&mut self.leases, matches!(state, Leased { .. }));
         count(&mut self.leases_under_brake, matches!(state, Leased { under_brake: true, .. }));
-        count(&mut self.moves, entry.must_move && matches!(state, Settling { .. }));
+        count(
+            &mut self.moves,
+            entry.must_move && matches!(state, Settling { verdict: Verdict::HandBack { .. }, .. }),
+        );
         count(&mut self.started_in_window, entry.in_window && !waits);
         count(&mut self.failing_copies, copying.is_some_and(|copy| copy.problem.is_some()));
         count(&mut self.copies_near_delivery_limit, copying.is_some() && entry.near_delivery_limit());

@@ -1,4 +1,4 @@
-//! A model of the app: it answers calls, takes leases, pulls, and crashes.
+//! A model of the app, which answers calls, takes leases, pulls and crashes, and of an operator who skips.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use crate::config::Mode;
 use crate::policy::{Answer, CallResult, Decision, Outcome};
 use crate::queue::{Call, DeliveryId, Event, PullRequest, Recipient, Request, RequestId, Response, Sent};
 
-/// The responses to requests about leases are not looked at.
-const LEASE_REQUEST: RequestId = 0;
+/// For a request whose response is not looked at.
+const UNTRACKED: RequestId = 0;
 
 fn ids(messages: &[Sent]) -> Vec<DeliveryId> {
     messages.iter().map(|sent| sent.receipt.delivery).collect()
@@ -18,12 +18,20 @@ fn ids(messages: &[Sent]) -> Vec<DeliveryId> {
 
 impl World {
     pub fn call(&mut self, replica: usize, Call { mut messages, recipient }: Call) {
-        // Now and then, not all fit.
-        if messages.len() > 1 && self.scenario.leasing > self.random.f64() {
+        let is_posted = !matches!(recipient, Recipient::Puller { .. });
+        if is_posted && messages[0].message.history.isolated && self.now_and_then() {
+            return self.tell(replica, Event::IsolationBusy(ids(&messages)));
+        }
+        if matches!(self.scenario.mode, Mode::Ordered(_)) && self.now_and_then() {
+            self.soon(replica, move |world| {
+                world.tell(replica, Event::Requested(UNTRACKED, Request::Skip(None)))
+            });
+        }
+        if messages.len() > 1 && self.now_and_then() {
             self.tell(replica, Event::NotSent(ids(&messages.split_off(1))));
         }
         let call = self.check_call(replica, &messages);
-        let takes = self.scenario.slowest_call.mul_f64(self.random.f64());
+        let takes = self.scenario.slowest_call / 100 * self.random.u32(1..=100);
         if let Recipient::Puller { request, .. } = recipient {
             return self.hand_out(replica, call, messages, request, takes);
         }
@@ -32,14 +40,22 @@ impl World {
             (self.replicas[replica].app_crashes, self.replicas[replica].calls.len() > 1);
         self.later(replica, takes, move |world| {
             let broken = world.replicas[replica].app_crashes != crashes;
-            let outcome = match () {
-                () if !reaches => Outcome::Unreachable,
-                () if broken => Outcome::Broken,
-                () => world.serve(replica, &messages, takes),
+            let answer = match (reaches, broken) {
+                (false, _) => answer(Outcome::Unreachable),
+                (true, true) => answer(Outcome::Broken),
+                (true, false) => world.serve(replica, &messages, takes),
             };
+            let is_unhealthy =
+                answer.has_failure() && world.has(Fault::AppAway, replica) && world.now_and_then();
+            let health_problem = is_unhealthy.then(|| "the health check failed".to_owned());
             let overlapped =
                 joined_others || world.ledger.calls[call + 1..].iter().any(|it| it.replica == replica);
-            world.end_call(replica, call, &messages, CallResult { overlapped, ..result(outcome) });
+            world.end_call(
+                replica,
+                call,
+                &messages,
+                CallResult { answer, took: Some(takes), health_problem, overlapped },
+            );
         });
     }
 
@@ -57,41 +73,39 @@ impl World {
         if self.has(Fault::AppFailing, replica) { own.max(Kind::Failing) } else { own }
     }
 
-    fn serve(&mut self, replica: usize, messages: &[Sent], takes: Duration) -> Outcome {
-        match messages.iter().map(|sent| self.kind(replica, sent)).max().unwrap() {
-            Kind::Killer => {
-                self.replicas[replica].app_crashes += 1;
-                self.suffer(Fault::AppAway, replica, Duration::from_secs(1));
-                Outcome::Broken
-            }
-            _ if self.scenario.leasing > self.random.f64() => {
-                // The work may be done before the 202 has arrived.
-                let work = pick(&mut self.random, [None, Some(takes)]);
-                messages.iter().for_each(|sent| self.work_on_lease(replica, sent, work));
-                Outcome::Leased(self.scenario.timeout())
-            }
-            Kind::Failing => Outcome::status(500),
-            Kind::Good => {
-                self.ledger.accepted.extend(messages.iter().map(|sent| number(&sent.message.properties)));
-                Outcome::status(200)
-            }
+    fn serve(&mut self, replica: usize, messages: &[Sent], takes: Duration) -> Answer {
+        let kinds: Vec<_> = messages.iter().map(|sent| self.kind(replica, sent)).collect();
+        if kinds.contains(&Kind::Killer) {
+            self.replicas[replica].app_crashes += 1;
+            self.suffer(Fault::AppAway, replica, Duration::from_secs(1));
+            return answer(Outcome::Broken);
+        } else if self.now_and_then() {
+            // The work may be done before the 202 has arrived.
+            let work = pick(&mut self.random, [None, Some(takes)]);
+            messages.iter().for_each(|sent| self.work_on_lease(replica, sent, work));
+            return answer(Outcome::Leased(self.scenario.timeout()));
         }
+        let one_by_one = kinds.len() > 1 && kinds.contains(&Kind::Good) && self.now_and_then();
+        if kinds.contains(&Kind::Failing) && !one_by_one {
+            return answer(pick(&mut self.random, [Outcome::status(500), Outcome::TimedOut]));
+        }
+        let good = messages.iter().zip(&kinds).filter(|(_, kind)| **kind == Kind::Good);
+        self.ledger.accepted.extend(good.map(|(sent, _)| number(&sent.message.properties)));
+        let results =
+            kinds.into_iter().filter(|_| one_by_one).filter_map(decision).map(Outcome::Told).map(answer);
+        Answer { results: results.collect(), ..answer(Outcome::status(200)) }
     }
 
     fn work_on_lease(&mut self, replica: usize, sent: &Sent, takes: Option<Duration>) {
         let (number, receipt) = (number(&sent.message.properties), sent.receipt);
-        let decision = match self.kind(replica, sent) {
-            Kind::Good => Decision::Ack,
-            Kind::Failing => Decision::Retry(None),
-            Kind::Killer => return,
-        };
-        if self.scenario.leasing > self.random.f64() {
-            self.tell(replica, Event::Requested(LEASE_REQUEST, Request::ExtendLease(receipt, None)));
+        let Some(decision) = decision(self.kind(replica, sent)) else { return };
+        if self.now_and_then() {
+            self.tell(replica, Event::Requested(UNTRACKED, Request::ExtendLease(receipt, None)));
         }
         let finish = move |world: &mut Self| {
             world.ledger.accepted.extend((decision == Decision::Ack).then_some(number));
             let request = Request::EndLease(receipt, Answer::told(decision, None, String::new()));
-            world.tell(replica, Event::Requested(LEASE_REQUEST, request));
+            world.tell(replica, Event::Requested(UNTRACKED, request));
         };
         match takes {
             Some(takes) => self.later(replica, takes, finish),
@@ -114,11 +128,21 @@ impl World {
             let (id, wait) = (world.scheduled, Duration::from_secs(pick(&mut world.random, [0, 1, 20])));
             world.replicas[replica].pulls.insert(id, max);
             world.tell(replica, Event::Requested(id, Request::Pull(PullRequest { max, wait, lease: None })));
+            if world.now_and_then() {
+                world.soon(replica, move |world| world.hang_up(replica, id));
+            }
         });
     }
 
+    fn hang_up(&mut self, replica: usize, request: RequestId) {
+        if let Some(max) = self.replicas[replica].pulls.remove(&request) {
+            self.tell(replica, Event::Abandoned(request));
+            self.pull(replica, max, Duration::ZERO);
+        }
+    }
+
     pub fn responded(&mut self, replica: usize, request: RequestId, response: Response) {
-        if request != LEASE_REQUEST {
+        if request != UNTRACKED {
             let max = self.replicas[replica].pulls.remove(&request).expect("a second response");
             assert_ne!(response, Response::NotPulled);
             self.pull(replica, max, Duration::from_millis(100));
@@ -141,13 +165,22 @@ impl World {
                 world.tell(replica, Event::NotSent(ids(&messages)));
                 return world.pull(replica, max, Duration::from_millis(100));
             }
-            world.end_call(replica, call, &messages, result(Outcome::Leased(world.scenario.timeout())));
+            let leased = CallResult::without_call(Outcome::Leased(world.scenario.timeout()), String::new());
+            world.end_call(replica, call, &messages, leased);
             messages.iter().for_each(|sent| world.work_on_lease(replica, sent, Some(takes)));
             world.pull(replica, max, takes);
         });
     }
 }
 
-fn result(outcome: Outcome) -> CallResult {
-    CallResult::without_call(outcome, "as the model has it".to_owned())
+fn answer(outcome: Outcome) -> Answer {
+    Answer::new(outcome, "as the model has it".to_owned())
+}
+
+fn decision(kind: Kind) -> Option<Decision> {
+    match kind {
+        Kind::Good => Some(Decision::Ack),
+        Kind::Failing => Some(Decision::Retry(None)),
+        Kind::Killer => None,
+    }
 }

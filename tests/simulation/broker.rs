@@ -25,6 +25,8 @@ pub struct Unacked {
     stored: Stored,
     channel: ChannelId,
     pub since: Instant,
+    /// The sidecar believes that it has acked this.
+    ack_lost: bool,
 }
 
 struct Channel {
@@ -136,7 +138,7 @@ impl Broker {
         let returns = if self.quorum { stored.returns } else { 0 };
         raw.properties.set_header("x-delivery-count", Value::I64(returns as i64));
         raw.properties.set_header(TAG, Value::I64(tag as i64));
-        self.unacked.insert(tag, Unacked { stored, channel: id, since: now });
+        self.unacked.insert(tag, Unacked { stored, channel: id, since: now, ack_lost: false });
         let arrival = Arrival { queue: "q", lane, route: Route::default(), redelivered };
         let (message, handle) = (Message::read(raw, arrival, Default::default), Handle(tag));
         Some((
@@ -151,8 +153,22 @@ impl Broker {
         Some((unacked, self.channels[&unacked.channel].lane))
     }
 
+    /// How many deliveries a replica still has to ack.
     pub fn unacked(&self, replica: usize) -> usize {
-        self.channels.values().filter(|channel| channel.replica == replica).map(|it| it.unacked).sum()
+        self.unacked
+            .values()
+            .filter(|it| !it.ack_lost && self.channels[&it.channel].replica == replica)
+            .count()
+    }
+
+    /// Whether the sidecars still have work to do on a message.
+    pub fn is_pending(&self, message: usize) -> bool {
+        let is_done = |it: &&Unacked| it.ack_lost && number(&it.stored.raw.properties) == message;
+        self.copies[message] > 0 && self.copies[message] > self.unacked.values().filter(is_done).count()
+    }
+
+    pub fn lose_ack(&mut self, Handle(tag): Handle) -> bool {
+        self.unacked.get_mut(&tag).map(|unacked| unacked.ack_lost = true).is_some()
     }
 
     /// Returns the message's number, unless its channel is gone.

@@ -70,15 +70,23 @@ impl World {
             return false;
         }
         let next_task = self.agenda.keys().next().map(|(at, _)| *at);
-        let wake_ups = self.replicas.iter().filter_map(|replica| replica.queue.as_ref()?.wake_at());
-        let next = wake_ups.chain(next_task).min().expect("nothing more can happen");
+        let wake_ups: Vec<_> =
+            self.replicas.iter().map(|replica| replica.queue.as_ref()?.wake_at()).collect();
+        let next =
+            wake_ups.iter().copied().flatten().chain(next_task).min().expect("nothing more can happen");
         self.check_step(next);
         self.now = next;
-        (0..self.replicas.len()).for_each(|replica| self.tell(replica, Event::Tick));
+        for replica in (0..wake_ups.len()).filter(|replica| wake_ups[*replica] == Some(next)) {
+            self.tell(replica, Event::Tick);
+        }
         if let Some(task) = self.agenda.first_entry().filter(|task| task.key().0 == next) {
             task.remove()(self);
         }
         true
+    }
+
+    fn now_and_then(&mut self) -> bool {
+        self.scenario.variety > self.random.f64()
     }
 
     fn clock(&self) -> Now {
@@ -131,8 +139,10 @@ impl World {
         self.after(length, move |world| {
             let place = world.faults.iter().position(|active| *active == (fault, replica));
             world.faults.remove(place.unwrap());
-            if fault == Fault::Crash {
-                world.start_replica(replica);
+            match fault {
+                Fault::Crash => world.start_replica(replica),
+                Fault::SilentConnection => world.lose_channels(replica, usize::MAX),
+                _ => {}
             }
             world.announce();
         });

@@ -7,7 +7,7 @@ use super::World;
 use super::broker::number;
 use super::scenario::{Fault, Kind, Scenario};
 use crate::config::{Mode, Order};
-use crate::message::{Lane, RawMessage};
+use crate::message::{Lane, RawMessage, Value};
 use crate::policy::Verdict;
 use crate::queue::{Report, Sent, State};
 
@@ -43,6 +43,10 @@ impl Ledger {
     }
 }
 
+fn is_skipped(raw: &RawMessage) -> bool {
+    raw.properties.header("x-dead-reason") == Some(&Value::text("skipped"))
+}
+
 impl World {
     /// Returns the call's number.
     pub fn check_call(&mut self, replica: usize, messages: &[Sent]) -> usize {
@@ -61,13 +65,7 @@ impl World {
             assert!(in_time || self.has(Fault::Alarm, replica), "a call too near the consumer timeout");
             assert!(history.retry_count <= scenario.max_retries.into(), "a retry too many");
             assert!(messages.len() == 1 || !(history.isolated || history.unbatched), "wrongly batched");
-            if let Mode::Ordered(order) = &scenario.mode {
-                let key = |number: usize| scenario.messages[number].key.filter(|_| *order != Order::Whole);
-                let apart = |earlier| key(earlier).zip(key(number)).is_some_and(|(one, other)| one != other);
-                let overtaken =
-                    (0..number).find(|&earlier| self.broker.copies[earlier] > 0 && !apart(earlier));
-                assert_eq!(overtaken, None, "overtaken by {number}");
-            }
+            self.check_order(number);
             if self.ledger.calls.len() == call {
                 let (at, braked, retry_count) =
                     (self.now - self.start, state == State::Braked, history.retry_count);
@@ -90,6 +88,20 @@ impl World {
             "not isolated"
         );
         call
+    }
+
+    fn check_order(&self, number: usize) {
+        let Mode::Ordered(order) = &self.scenario.mode else { return };
+        let key = |number: usize| self.scenario.messages[number].key.filter(|_| *order != Order::Whole);
+        let apart = |earlier| key(earlier).zip(key(number)).is_some_and(|(one, other)| one != other);
+        let overtaken = (0..number).find(|&earlier| !apart(earlier) && self.broker.is_pending(earlier));
+        assert_eq!(overtaken, None, "overtaken by {number}");
+    }
+
+    pub fn check_copy(&self, raw: &RawMessage) {
+        if is_skipped(raw) {
+            self.check_order(number(&raw.properties));
+        }
     }
 
     pub fn record(&mut self, replica: usize, report: Report) {
@@ -129,8 +141,8 @@ impl World {
             let has_work = is_asked && (has_ready || snapshot.unacked > 0);
             let works = snapshot.in_flight + snapshot.leased > 0;
             let says_why =
-                snapshot.problem.is_some() || !matches!(snapshot.state, State::Consuming | State::Braked);
-            if !has_work || works || says_why {
+                snapshot.problem.is_some() || matches!(snapshot.state, State::Paused | State::Standby);
+            if !has_work || works || says_why || self.faults.contains(&(Fault::SilentConnection, index)) {
                 replica.silent_since = None;
             } else {
                 assert!(next - *replica.silent_since.get_or_insert(self.now) < STALL, "a silent stall");
@@ -145,9 +157,13 @@ impl World {
             let is_dead =
                 ledger.dead.iter().any(|(dead, _)| *dead == number) || ledger.dropped.contains(&number);
             assert!(is_dead || ledger.accepted.contains(&number), "message {number} is lost");
-            assert!(!is_dead || seeded.kind != Kind::Good || app_failed, "good message {number} is dead");
+            let skipped = ledger.dead.iter().any(|(dead, raw)| *dead == number && is_skipped(raw));
+            assert!(
+                !is_dead || seeded.kind != Kind::Good || app_failed || skipped,
+                "good message {number} is dead"
+            );
         }
-        for (_, raw) in &ledger.dead {
+        for (_, raw) in ledger.dead.iter().filter(|(_, raw)| !is_skipped(raw)) {
             let retries = raw.properties.header("x-retry-count").and_then(|count| count.as_count());
             assert_eq!(retries, Some(scenario.max_retries.into()), "dead with retries left");
         }

@@ -95,12 +95,18 @@ impl World {
             }
             Action::Call(call) => self.call(replica, call),
             Action::AbortCalls => self.replicas[replica].calls.clear(),
-            Action::Copy(id, raw, target) => self.copy(replica, id, *raw, target),
+            Action::Copy(id, raw, target) => {
+                self.check_copy(&raw);
+                self.copy(replica, id, *raw, target);
+            }
             // It may be on the wire already.
             Action::AbortCopy(_) => {}
             Action::Ack(id, handle, _) => self.soon(replica, move |world| {
-                let acked = world.broker.ack(handle).inspect(|number| world.check_ack(*number));
-                world.tell(replica, Event::Acked { id, written: acked.is_some() });
+                let written = match world.has(Fault::SilentConnection, replica) {
+                    true => world.broker.lose_ack(handle),
+                    false => world.broker.ack(handle).inspect(|number| world.check_ack(*number)).is_some(),
+                };
+                world.tell(replica, Event::Acked { id, written });
             }),
             Action::Respond(request, response) => self.responded(replica, request, response),
             Action::Report(report) => self.record(replica, report),

@@ -39,13 +39,15 @@ pub enum Fault {
     RefusedCopies,
     LostChannel,
     LostConnection,
+    /// Acks seem to be written and never arrive, until the heartbeat ends the connection.
+    SilentConnection,
     Crash,
     /// A drain, and then a new process.
     Restart,
 }
 
 impl Fault {
-    const ALL: [Self; 10] = {
+    const ALL: [Self; 11] = {
         use Fault::*;
         [
             AppAway,
@@ -56,6 +58,7 @@ impl Fault {
             RefusedCopies,
             LostChannel,
             LostConnection,
+            SilentConnection,
             Crash,
             Restart,
         ]
@@ -78,8 +81,8 @@ pub struct Scenario {
     pub max_wait: Duration,
     pub quorum: bool,
     pub slowest_call: Duration,
-    /// The share of calls that the app answers with a lease.
-    pub leasing: f64,
+    /// How often the less usual thing happens: a lease, a skip, a batch that overflows, and so on.
+    pub variety: f64,
     /// Each asks for up to this many messages, and again when it is done with them.
     pub pullers: Vec<usize>,
     pub messages: Vec<Seeded>,
@@ -113,7 +116,7 @@ impl Scenario {
             max_wait: Duration::from_secs(1700),
             quorum: true,
             slowest_call: Duration::from_millis(2),
-            leasing: 0.0,
+            variety: 0.0,
             pullers: vec![5; 3],
             messages,
             faults: Vec::new(),
@@ -147,7 +150,7 @@ impl Scenario {
             // The settings refuse so short a wait where each return with the channel is counted.
             quorum: (failure_route.has_due_queue() || max_wait.as_secs() > 1) && random.bool(),
             slowest_call: millis(slowest_call),
-            leasing: pick(random, [0.0, 0.0, 0.3]),
+            variety: pick(random, [0.0, 0.0, 0.3]),
             pullers: (0..random.usize(1..4)).map(|_| random.usize(1..6)).collect(),
             messages: (0..random.usize(1..80)).map(|_| message(random)).collect(),
             faults: (0..random.usize(..9)).map(|_| fault(random)).collect(),

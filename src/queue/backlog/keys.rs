@@ -84,7 +84,8 @@ impl Keys {
         self.admit();
     }
 
-    pub fn behind(&self, key: Key) -> usize {
-        self.lines.get(&key).map_or(0, VecDeque::len).saturating_sub(1) + self.outside.len()
+    pub fn behind(&self, id: DeliveryId, key: Key) -> Option<usize> {
+        let line = self.lines.get(&key).filter(|line| line.front().is_some_and(|first| first.id == id))?;
+        Some(line.len() - 1 + self.outside.len())
     }
 }

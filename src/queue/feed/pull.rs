@@ -5,8 +5,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Group, Supply};
-use crate::queue::{PullRequest, Recipient, RequestId};
+use super::{Group, Recipient, Supply};
+use crate::queue::{PullRequest, RequestId};
 
 /// Consumers outlast the last request by this, so that a busy worker's next one finds them.
 const LINGER: Duration = Duration::from_secs(2);

@@ -22,14 +22,6 @@ impl Brake {
         Self { after, streak: 0, last_failure: None }
     }
 
-    pub fn observe(&mut self, outcome: Outcome, now: Instant) {
-        if outcome.is_success() {
-            self.streak = 0;
-        } else if outcome.is_failure() {
-            (self.streak, self.last_failure) = (self.streak.saturating_add(1), Some(now));
-        }
-    }
-
     pub fn is_engaged(&self) -> bool {
         self.after > 0 && self.streak >= self.after
     }
@@ -40,6 +32,14 @@ impl Limit for Brake {
     fn free_slots(&self, counts: &MessageCounts, _: Need, now: Instant) -> usize {
         let busy = counts.calls + counts.leases_under_brake > 0;
         self.timer().map_or(usize::MAX, |next_call| usize::from(!busy && next_call <= now))
+    }
+
+    fn observe(&mut self, outcome: Outcome, _: Option<Duration>, now: Instant) {
+        if outcome.is_success() {
+            self.streak = 0;
+        } else if outcome.is_failure() {
+            (self.streak, self.last_failure) = (self.streak.saturating_add(1), Some(now));
+        }
     }
 
     fn timer(&self) -> Option<Instant> {
@@ -62,10 +62,10 @@ mod tests {
                 at,
             )
         };
-        (0..20).for_each(|_| brake.observe(Outcome::LeaseExpired, now));
+        (0..20).for_each(|_| brake.observe(Outcome::LeaseExpired, None, now));
         let later = now + 20 * GAP_PER_FAILURE;
         assert_eq!([free(&brake, 0, now), free(&brake, 0, later), free(&brake, 1, later)], [0, 1, 0]);
-        brake.observe(Outcome::status(200), now);
+        brake.observe(Outcome::status(200), None, now);
         assert_eq!(free(&brake, 1, now), usize::MAX);
     }
 }

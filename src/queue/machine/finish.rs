@@ -14,9 +14,9 @@ const STEP_ASIDE: Duration = Duration::from_millis(500);
 
 impl<H> Queue<H> {
     pub(super) fn call_ended(&mut self, ids: &[DeliveryId], result: &CallResult) {
-        let CallResult { answer, health_problem, overlapped, .. } = result;
+        let CallResult { answer, health_problem, overlapped, took } = result;
         let unhealthy = health_problem.is_some();
-        self.flow.observe(answer.outcome, self.now.instant);
+        self.flow.observe(answer.outcome, *took, self.now.instant);
         self.app.call_ended(result, self.now.instant);
         if answer.outcome.is_answer() && !unhealthy {
             // Prefetch changes only with new consumers.
@@ -59,7 +59,7 @@ impl<H> Queue<H> {
     }
 
     pub(super) fn lease_ended(&mut self, id: DeliveryId, answer: &Answer, around: Circumstances) {
-        self.flow.observe(answer.outcome, self.now.instant);
+        self.flow.observe(answer.outcome, None, self.now.instant);
         self.judge(id, answer, around);
     }
 

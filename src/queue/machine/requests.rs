@@ -107,7 +107,7 @@ impl<H> Queue<H> {
             let problem = "this replica stands by while another, or some other consumer, has the queue";
             return Err(format!("{problem}; skip on the one that consumes"));
         }
-        let id = self.blocked_keys.mark(request, message)?;
+        let id = self.blocked_keys.mark(request, message, &self.backlog)?;
         if self.table.get(id).is_some_and(|entry| entry.waiting(id).is_some()) {
             self.screen_out(id, Checkpoint::Skip);
         }

@@ -99,11 +99,12 @@ impl<H> Queue<H> {
         let Some(entry) = self.remove(id) else { return };
         let MessageState::Settling { verdict, .. } = entry.state else { return };
         self.subscription.made_progress();
+        let comes_again = !written && self.failure_route.keeps_messages();
         // A confirmed copy stands, whatever becomes of the ack.
-        if written || !matches!(verdict, Verdict::Ack(_)) {
+        if !comes_again || !matches!(verdict, Verdict::Ack(_)) {
             self.report(Report::CarriedOut(entry.message.clone(), verdict));
         }
-        if !written {
+        if comes_again {
             self.report(Report::TakenBack(entry.message));
         }
         if let Some(blocked) = self.blocked_keys.settled(id)
@@ -167,7 +168,7 @@ impl<H> Queue<H> {
     }
 
     pub(super) fn forget(&mut self, id: DeliveryId) {
-        if let Some(entry) = self.remove(id) {
+        if let Some(entry) = self.remove(id).filter(|_| self.failure_route.keeps_messages()) {
             self.report(Report::TakenBack(entry.message));
         }
     }

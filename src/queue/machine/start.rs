@@ -108,6 +108,7 @@ impl<H> Queue<H> {
             })
         };
         let messages = ids.into_iter().enumerate().filter_map(send).collect();
+        self.flow.call_started(now.instant);
         self.act(Action::Call(Call { messages, recipient }))
     }
 }

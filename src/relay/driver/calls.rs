@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use super::{Driver, Event};
 use crate::app::{Bundle, Content, Extras};
 use crate::config::Handling;
+use crate::message::TraceContext;
 use crate::policy::{CallResult, Outcome};
 use crate::queue::{Call, DeliveryId, Recipient, RequestId, Sent};
 use crate::relay::replies::{Handout, QueueReply};
@@ -25,36 +26,44 @@ impl<'a> Driver<'a> {
         match recipient {
             Recipient::Handler => {
                 let Some(sent) = messages.first() else { return };
-                let (handling, receipt) = (queue.handling(&sent.message), sent.receipt.to_string());
-                let extras = self.extras(sent, &receipt);
-                let content = Content::of(queue, handling, &sent.message, extras, SystemTime::now());
-                self.post(messages, handling, content);
+                let (handling, span) = (queue.handling(&sent.message), self.span_of(sent).cloned());
+                let (message, receipt) = (sent.message.clone(), sent.receipt.to_string());
+                self.post(messages, handling, move || {
+                    let extras = Extras { receipt: &receipt, lease_expires_at: None, span: span.as_ref() };
+                    Content::of(queue, handling, &message, extras, SystemTime::now())
+                });
             }
             Recipient::BatchHandler { max_bytes } => {
                 let bundle = self.bundle(&mut messages, max_bytes);
-                self.post(messages, &queue.usual, Content::of_batch(queue, bundle, SystemTime::now()));
+                self.post(messages, &queue.usual, || Content::of_batch(queue, bundle, SystemTime::now()));
             }
             Recipient::Puller { request, leased_until } => self.hand_out(messages, request, leased_until),
         }
     }
 
-    fn extras<'b>(&'b self, sent: &Sent, receipt: &'b str) -> Extras<'b> {
-        let span = self.spans.get(&sent.receipt.delivery).map(|span| span.context());
-        Extras { receipt, lease_expires_at: sent.lease_expires_at, span }
+    fn span_of(&self, sent: &Sent) -> Option<&TraceContext> {
+        self.spans.get(&sent.receipt.delivery).map(|span| span.context())
     }
 
     /// Leaves in `messages` those that fit.
     fn bundle(&mut self, messages: &mut Vec<Sent>, max_bytes: usize) -> Bundle {
         let mut bundle = Bundle::new(max_bytes);
         let fits = |sent: &&Sent| {
-            bundle.add(&self.context.queue, &sent.message, self.extras(sent, &sent.receipt.to_string()))
+            let (receipt, span) = (&sent.receipt.to_string(), self.span_of(sent));
+            let extras = Extras { receipt, lease_expires_at: sent.lease_expires_at, span };
+            bundle.add(&self.context.queue, &sent.message, extras)
         };
         let fitting = messages.iter().take_while(fits).count();
         self.handle(Event::NotSent(ids(&messages.split_off(fitting))));
         bundle
     }
 
-    fn post(&mut self, messages: Vec<Sent>, handling: &'a Handling, content: Content) {
+    fn post(
+        &mut self,
+        messages: Vec<Sent>,
+        handling: &'a Handling,
+        content: impl FnOnce() -> Content + Send + 'a,
+    ) {
         let (context, app) = (self.context, &self.context.shared.app);
         let isolated = messages.iter().any(|sent| sent.message.history.isolated);
         let lock = isolated.then(|| app.isolation_lock());

@@ -178,3 +178,21 @@ fn a_proxy_with_nothing_behind_it_is_an_absent_app() {
     app.start();
     sidecar.await_status("acked", 1);
 }
+
+#[test]
+fn the_deadline_of_an_isolated_call_counts_from_the_end_of_its_health_check() {
+    let app = App::running(|request| {
+        if request.method == "GET" {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        Reply::Status(200)
+    });
+    let vhost = Vhost::with("classic");
+    vhost.send([message("m").with_header("x-retry-alone", Value::Bool(true))]);
+    let setup = Setup::new(&vhost, &app, json!({"timeout": "30s"})).set("app/healthPath", json!("/slow"));
+    setup.ready().await_status("acked", 1);
+    let [.., check, call] = &app.requests()[..] else { panic!("no health check") };
+    let deadline = humantime::parse_rfc3339(call.header("backstop-deadline").unwrap()).unwrap();
+    let check_began = SystemTime::now() - check.at.elapsed();
+    assert!(deadline >= check_began + Duration::from_millis(30_100));
+}

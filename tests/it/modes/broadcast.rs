@@ -99,3 +99,19 @@ fn it_waits_for_its_exchange_can_be_paused_and_binds_anew_after_a_lost_connectio
     announce(&vhost, "any", &["b"]);
     assert_eq!(ids(&app.await_calls(2)), ["a", "b"]);
 }
+
+#[test]
+fn a_call_that_outlasts_its_connection_is_counted_and_promises_no_redelivery() {
+    let (vhost, (app, gate)) = (with_exchange(Vhost::empty()), App::gated(204));
+    let proxy = Proxy::to(vhost.node.amqp_port());
+    let sidecar =
+        setup(&vhost, &app, json!({})).set("broker/url", json!(vhost.url_via(proxy.port()))).ready();
+    announce(&vhost, "any", &["a"]);
+    app.await_calls(1);
+    let connections = proxy.connections();
+    proxy.cut();
+    until("it has connected again", || proxy.connections() >= 2 * connections);
+    gate.open();
+    assert_eq!(sidecar.await_status("unacked", 0)["acked"], 1);
+    assert_eq!(sidecar.count_logs("will deliver it again"), 0);
+}
