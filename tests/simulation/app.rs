@@ -39,6 +39,10 @@ impl World {
         let (crashes, joined_others) =
             (self.replicas[replica].app_crashes, self.replicas[replica].calls.len() > 1);
         self.later(replica, takes, move |world| {
+            // This app stops its work when the sidecar hangs up.
+            if !world.replicas[replica].calls.contains_key(&call) {
+                return;
+            }
             let broken = world.replicas[replica].app_crashes != crashes;
             let answer = match (reaches, broken) {
                 (false, _) => answer(Outcome::Unreachable),
