@@ -8,6 +8,7 @@ use super::signals::Signals;
 use super::{print, start_logging};
 use crate::config::Overrides;
 use crate::server::serve_console;
+use crate::telemetry::queue_logs;
 
 #[derive(Args)]
 pub struct ConsoleArgs {
@@ -29,6 +30,7 @@ pub(super) async fn console(args: ConsoleArgs) -> Result<()> {
         file.load(Overrides { broker_url: broker.broker, control, queues, ..Overrides::default() })?;
     config.require_queues().map_err(|error| error.in_file(file.path()))?;
     start_logging()?;
+    queue_logs()?;
     let mut signals = Signals::new()?;
 
     let (address, server) = serve_console(&config).await?;

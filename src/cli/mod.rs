@@ -25,7 +25,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::config;
-use crate::telemetry::{init_logs, printable};
+use crate::telemetry::{finish_logs, init_logs, printable, stderr};
 use command::{Cli, Command};
 use retries::{MoveTo, move_retries};
 
@@ -43,9 +43,14 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let Err(error) = block_on(command) else { return ExitCode::SUCCESS };
+    let code = block_on(command).map_or_else(report, |()| ExitCode::SUCCESS);
+    finish_logs();
+    code
+}
+
+fn report(error: anyhow::Error) -> ExitCode {
     if !error.is::<Reported>() {
-        writeln!(io::stderr(), "error: {}", printable(&error.to_string())).ok();
+        stderr().write_all(format!("error: {}\n", printable(&error.to_string())).as_bytes()).ok();
     }
     ExitCode::from(if error.is::<config::Error>() { 2 } else { 1 })
 }

@@ -14,12 +14,13 @@ use crate::config::{Config, Endpoint, Error};
 use crate::net;
 use crate::relay::Relays;
 use crate::server::{Ports, Publishing, Sidecar};
-use crate::telemetry::{Metrics, Tracer};
+use crate::telemetry::{Metrics, Tracer, queue_logs};
 
 pub(super) async fn run(args: RunArgs) -> Result<()> {
     let config = args.load()?;
     check_files(&config).map_err(|error| error.in_file(args.file()))?;
     start_logging()?;
+    queue_logs()?;
     let mut signals = Signals::new()?;
 
     info!(version = env!("CARGO_PKG_VERSION"), queues = config.queues.len(), "starting");

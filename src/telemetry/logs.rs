@@ -1,17 +1,48 @@
 //! Where log lines go, and in what form.
 
-use std::io::IsTerminal;
+mod queue;
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use queue::LogQueue;
+
+static QUEUE: OnceLock<LogQueue> = OnceLock::new();
+
+/// From now on, nothing that is written to [`stderr`] waits for its reader. Call [`finish_logs`] before the exit.
+pub fn queue_logs() -> io::Result<()> {
+    let writer = std::thread::Builder::new().name("logs".to_owned());
+    writer.spawn(|| QUEUE.wait().write_to(io::stderr()))?;
+    QUEUE.get_or_init(LogQueue::default);
+    Ok(())
+}
+
+/// Give it a whole line in each write.
+pub fn stderr() -> Box<dyn Write> {
+    match QUEUE.get() {
+        Some(queue) => Box::new(queue),
+        None => Box::new(io::stderr()),
+    }
+}
+
+pub fn finish_logs() {
+    QUEUE.get().inspect(|queue| queue.finish());
+}
+
+pub(super) fn dropped_lines() -> u64 {
+    QUEUE.get().map_or(0, LogQueue::dropped)
+}
 
 /// Reads `BACKSTOP_LOG` and `BACKSTOP_LOG_FORMAT`.
 pub fn init_logs() -> Result<(), String> {
     let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let level = setting("BACKSTOP_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| "BACKSTOP_LOG: use error, warn, info or debug")?;
-    let terminal = std::io::stderr().is_terminal();
+    let terminal = io::stderr().is_terminal();
     let text = match setting("BACKSTOP_LOG_FORMAT").as_deref() {
         None => terminal,
         Some("text") => true,
@@ -21,10 +52,8 @@ pub fn init_logs() -> Result<(), String> {
 
     // Libraries log frames and headers, so only Backstop's own lines pass.
     let logs = tracing_subscriber::registry().with(Targets::new().with_target("backstop", level));
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let installed = if text {
         logs.with(lines.with_ansi(terminal && setting("NO_COLOR").is_none())).try_init()
     } else {

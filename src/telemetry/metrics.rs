@@ -2,9 +2,10 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
 };
 
+use super::logs::dropped_lines;
 use super::{State, Status};
 
 const CALL_SECONDS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
@@ -17,6 +18,7 @@ pub struct Metrics {
     pub(super) failures: IntCounterVec,
     pub(super) copy_failures: IntCounterVec,
     pub(super) publishes: IntCounterVec,
+    logs_dropped: IntCounter,
     pub(super) call_duration: HistogramVec,
     pub(super) retry_count: HistogramVec,
     pub(super) retries_left: HistogramVec,
@@ -64,6 +66,10 @@ impl Metrics {
                 "Copies that the broker did not take.",
             )?,
             publishes: counter("publishes_total", &["outcome"], "Requests to publish, by their answer.")?,
+            logs_dropped: registered(
+                &registry,
+                IntCounter::new("logs_dropped_total", "Log lines that were not read in time.")?,
+            )?,
             call_duration: histogram(
                 "call_duration_seconds",
                 CALL_SECONDS,
@@ -115,6 +121,7 @@ impl Metrics {
     }
 
     pub fn render(&self, status: &Status) -> Result<String> {
+        self.logs_dropped.inc_by(dropped_lines().saturating_sub(self.logs_dropped.get()));
         set(&self.connected, &[], status.broker.connected);
         set(&self.blocked, &[], status.broker.blocked);
         // An unknown depth is better absent than stale.

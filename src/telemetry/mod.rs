@@ -9,7 +9,7 @@ mod trace;
 
 pub use crate::queue::{BlockedKeyStatus, State};
 pub use events::QueueEvents;
-pub use logs::{init_logs, printable};
+pub use logs::{finish_logs, init_logs, printable, queue_logs, stderr};
 pub use metrics::Metrics;
 pub use publishes::PublishCounts;
 pub use status::{BrokerStatus, Depths, PublishingStatus, QueueStatus, Status};

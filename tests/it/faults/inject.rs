@@ -11,6 +11,7 @@ const COPY_FAILED: &str = "copy failed";
 pub enum Fault {
     KillSidecar,
     KillApp,
+    StallLog,
     KillBroker,
     CutConnections,
     GoSilent,
@@ -35,6 +36,7 @@ impl Fault {
     pub const ON_ONE_NODE: &[Self] = &[
         KillSidecar,
         KillApp,
+        StallLog,
         KillBroker,
         CutConnections,
         GoSilent,
@@ -70,6 +72,17 @@ impl Rig {
                     self.sidecars().any(|sidecar| sidecar.status()["state"] == "app_away")
                 });
                 self.app.start();
+            }
+            StallLog => {
+                let sidecar = &self.replicas[victim].1;
+                let retried = || -> u64 {
+                    let queues = sidecar.whole_status()["queues"].take();
+                    queues.as_array().unwrap().iter().map(|queue| queue["retried"].as_u64().unwrap()).sum()
+                };
+                sidecar.stall_log();
+                let before = retried();
+                until("it has logged more retries", || retried() > before + 2);
+                self.replace(victim, "TERM");
             }
             KillBroker => {
                 self.kill_node(0);

@@ -2,5 +2,6 @@
 
 mod broker_connection;
 mod control_port;
+mod logs;
 mod shutdown;
 mod traces;

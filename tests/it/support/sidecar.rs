@@ -1,9 +1,9 @@
 //! The real binary, as a child process.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 
 use serde_json::Value as Json;
@@ -79,6 +79,7 @@ pub struct Sidecar {
     child: Child,
     lines: Arc<Mutex<Vec<String>>>,
     reader: Option<JoinHandle<()>>,
+    log_stalled: Arc<(Mutex<bool>, Condvar)>,
     pub metrics_address: String,
     pub control_address: String,
 }
@@ -88,13 +89,19 @@ impl Sidecar {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (stderr, lines) = (BufReader::new(child.stderr.take().unwrap()), Arc::<Mutex<Vec<_>>>::default());
         let kept = lines.clone();
+        let log_stalled = Arc::<(Mutex<bool>, Condvar)>::default();
+        let stalled = log_stalled.clone();
         let reader = std::thread::spawn(move || {
-            stderr.lines().for_each(|line| kept.lock().unwrap().push(line.unwrap()))
+            for line in stderr.lines().map(Result::unwrap) {
+                drop(stalled.1.wait_while(stalled.0.lock().unwrap(), |stalled| *stalled));
+                kept.lock().unwrap().extend((!line.is_empty()).then_some(line));
+            }
         });
         let mut sidecar = Self {
             child,
             lines,
             reader: Some(reader),
+            log_stalled,
             metrics_address: String::new(),
             control_address: String::new(),
         };
@@ -105,6 +112,19 @@ impl Sidecar {
         sidecar.metrics_address = listening["metrics"].as_str().unwrap().to_owned();
         sidecar.control_address = listening["control"].as_str().unwrap().to_owned();
         sidecar
+    }
+
+    /// Stops reading stderr until [`Self::read_log`] or the exit, and fills its pipe with blank lines.
+    pub fn stall_log(&self) {
+        *self.log_stalled.0.lock().unwrap() = true;
+        let path = format!("/proc/{}/fd/2", self.child.id());
+        let mut pipe = std::fs::File::options().write(true).open(path).unwrap();
+        std::thread::spawn(move || pipe.write_all(&vec![b'\n'; 1 << 20]));
+    }
+
+    pub fn read_log(&self) {
+        *self.log_stalled.0.lock().unwrap() = false;
+        self.log_stalled.1.notify_all();
     }
 
     pub fn log_text(&self) -> String {
@@ -198,6 +218,7 @@ impl Sidecar {
     #[track_caller]
     pub fn exit_code(&mut self) -> Option<i32> {
         let status = eventually("the sidecar exits", || self.child.try_wait().unwrap());
+        self.read_log();
         self.reader.take().map(JoinHandle::join);
         status.code()
     }
@@ -214,6 +235,7 @@ impl Drop for Sidecar {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
+        self.read_log();
         if std::thread::panicking() {
             let lines = self.lines.lock().unwrap();
             println!("The sidecar's last log lines:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
