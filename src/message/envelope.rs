@@ -14,6 +14,7 @@ impl RawMessage {
     pub fn wrapped(&self, max_bytes: usize) -> Self {
         let mut properties = Properties {
             delivery_mode: self.properties.delivery_mode,
+            priority: self.properties.priority,
             expiration: self.properties.expiration.clone(),
             ..Properties::default()
         };

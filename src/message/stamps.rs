@@ -25,6 +25,7 @@ const LAST_FAILED_AT: &str = "x-last-failed-at";
 const EXCHANGE: &str = "x-original-exchange";
 const ROUTING_KEY: &str = "x-original-routing-key";
 const EXPIRATION: &str = "x-original-expiration";
+const PRIORITY: &str = "x-original-priority";
 const USER_ID: &str = "x-original-user-id";
 const DEAD_REASON: &str = "x-dead-reason";
 const REPLAY_COUNT: &str = "x-replay-count";
@@ -63,7 +64,8 @@ const ACQUIRED_COUNT: &str = "x-acquired-count";
 
 /// Whether a header of this name is taken off on arrival, or changes from attempt to attempt.
 pub fn is_stamp(name: &str) -> bool {
-    let others = [ISOLATED, UNBATCHED, INTERRUPTIONS, EXPIRATION, USER_ID, DELIVERY_COUNT, ACQUIRED_COUNT];
+    let others =
+        [ISOLATED, UNBATCHED, INTERRUPTIONS, EXPIRATION, PRIORITY, USER_ID, DELIVERY_COUNT, ACQUIRED_COUNT];
     let mut all = SUMMARY
         .into_iter()
         .chain(others)
@@ -86,6 +88,12 @@ impl RawMessage {
     /// How often a quorum queue has taken this delivery back.
     pub fn delivery_count(&self) -> Option<u64> {
         self.properties.header(DELIVERY_COUNT)?.as_count()
+    }
+
+    /// For a copy that goes to its source queue, which is the one place where a priority should count.
+    pub fn restore_priority(&mut self) {
+        let moved = self.properties.take_header(PRIORITY).and_then(as_priority);
+        self.properties.priority = self.properties.priority.or(moved);
     }
 }
 
@@ -116,6 +124,8 @@ impl Message {
         };
         let (kept_id, expiration, user_id) = (short(ID), short(EXPIRATION), short(USER_ID));
         let moved = MOVED.map(|(name, moved_to)| (name, own(moved_to)));
+        let priority = own(PRIORITY).and_then(as_priority);
+        properties.priority = properties.priority.or(priority);
 
         for (name, value) in moved {
             if properties.header(name).is_none() {
@@ -148,6 +158,7 @@ impl Message {
         copy.set_header(EXPIRATION, expiration.map(Value::Text));
         copy.set_header(USER_ID, user_id.map(Value::Text));
         move_routing_headers(&mut copy);
+        move_priority(&mut copy);
 
         copy.set_header(QUEUE, Value::text(queue));
         copy.set_header(ID, Value::Text(self.id.value.clone()));
@@ -168,6 +179,16 @@ pub(super) fn move_routing_headers(properties: &mut Properties) {
         let value = properties.take_header(name);
         properties.set_header(moved_to, value);
     }
+}
+
+/// A quorum queue puts a message with a priority ahead, and a TTL queue expires only what is ahead.
+fn move_priority(properties: &mut Properties) {
+    let priority = properties.priority.take();
+    properties.set_header(PRIORITY, priority.map(|priority| Value::I64(priority.into())));
+}
+
+fn as_priority(value: Value) -> Option<u8> {
+    value.as_count()?.try_into().ok()
 }
 
 fn take_history(properties: &mut Properties) -> History {

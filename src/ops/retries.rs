@@ -128,7 +128,9 @@ impl<'a> Retries<'a> {
             for (name, count) in found {
                 let mut reader = QueueReader::open(&self.broker.consuming, &name).await?;
                 let end = self.moved + count;
-                while self.moved < end && self.move_batch(&mut reader, &publisher, end - self.moved).await? {
+                while self.moved < end
+                    && self.move_batch(&mut reader, &publisher, end - self.moved, releasing).await?
+                {
                     (self.progress)(self.moved, total);
                     if releasing {
                         self.refuse_if_consumed().await?;
@@ -148,6 +150,7 @@ impl<'a> Retries<'a> {
         reader: &mut QueueReader,
         publisher: &BulkPublisher,
         most: u64,
+        releasing: bool,
     ) -> Result<bool, Error> {
         let most = self.pace.burst().min(MAX_BATCH).min(most.try_into().unwrap_or(usize::MAX));
         tokio::time::sleep(self.pace.book(most, Instant::now())).await;
@@ -155,8 +158,11 @@ impl<'a> Retries<'a> {
         while copies.len() < most && bytes < MAX_BATCH_BYTES {
             let Some(taken) = reader.get().await? else { break };
             bytes += taken.raw.body.len();
-            let (copy, handle) = self.copy_of(taken);
-            copies.push(copy);
+            let ((key, mut copy), handle) = self.copy_of(taken);
+            if releasing {
+                copy.restore_priority();
+            }
+            copies.push((key, copy));
             handles.push(handle);
         }
         let (proofs, sent) = publisher.send(&copies).await;

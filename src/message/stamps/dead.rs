@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ACQUIRED_COUNT, Arrival, DEAD_REASON, DEATH, DELIVERY_COUNT, ID, MAX_SHORT_BYTES, ORIGINAL_DEATH, QUEUE,
-    USER_ID,
+    USER_ID, move_priority,
 };
 use crate::message::{
     History, Lane, Message, Properties, RawMessage, Route, Table, Value, clipped, hash_of, rfc3339_seconds,
@@ -46,6 +46,16 @@ impl RawMessage {
         self.properties.take_header(DELIVERY_COUNT);
         self.properties.take_header(ACQUIRED_COUNT);
         self
+    }
+
+    /// As it goes to the back of the dead-letter queue of `queue`. With a priority it would not get there,
+    /// but only Backstop's own stamps can say where that has moved to.
+    pub fn put_back(self, queue: &str) -> Self {
+        let mut raw = self.undelivered();
+        if raw.properties.header(QUEUE).and_then(Value::as_bytes).is_some_and(|owner| owner == queue) {
+            move_priority(&mut raw.properties);
+        }
+        raw
     }
 }
 

@@ -44,7 +44,7 @@ proptest! {
     fn a_copy_holds_nothing_that_the_broker_acts_on(sent in arbitrary::raw(), wrap in prop::option::of(0..6000usize)) {
         let copy = read(sent, arrival(Lane::Source)).copy("orders", None);
         let copy = wrap.map_or(copy.clone(), |room| copy.wrapped(room)).properties;
-        prop_assert_eq!((&copy.expiration, &copy.user_id), (&None, &None));
+        prop_assert_eq!((&copy.expiration, &copy.user_id, copy.priority), (&None, &None, None));
         prop_assert_eq!(copy.delivery_mode, Some(2));
         for name in ["CC", "BCC", "x-death", "x-delivery-count"] {
             prop_assert_eq!(copy.header(name), None);

@@ -56,11 +56,12 @@ struct Held {
 
 struct Replay {
     publisher: BulkPublisher,
+    to_source: bool,
     pace: Pace,
     body: Option<Bytes>,
     began: SystemTime,
-    /// The hash that each replay would have if it failed again. The scan sees those that have a priority, and
-    /// any that take the place of dead letters that expired.
+    /// The hash that each replay would have if it failed again. The scan sees any that
+    /// take the place of dead letters that expired.
     sent: HashSet<u64>,
 }
 
@@ -84,13 +85,17 @@ impl Job<'_> {
 
     async fn prepare_and_scan(&self, total: u64) -> Result<(), Error> {
         let mut replay = match &self.kind {
-            JobKind::Replay { rate, body } => Some(Replay {
-                publisher: self.lock.publisher_to(&self.lock.replay_target().await?).await?,
-                pace: Pace::new(*rate),
-                body: body.clone(),
-                began: SystemTime::now(),
-                sent: HashSet::new(),
-            }),
+            JobKind::Replay { rate, body } => {
+                let target = self.lock.replay_target().await?;
+                Some(Replay {
+                    publisher: self.lock.publisher_to(&target).await?,
+                    to_source: target == self.lock.source(),
+                    pace: Pace::new(*rate),
+                    body: body.clone(),
+                    began: SystemTime::now(),
+                    sent: HashSet::new(),
+                })
+            }
             _ => None,
         };
         let outcome = async {
@@ -165,8 +170,7 @@ impl Job<'_> {
         self.dead_letter(taken).is_some_and(|dead| {
             // An old dead letter with the same hash is a duplicate from an earlier replay.
             let old = dead.message.history.last_failed_at.is_some_and(|at| at + CLOCK_SKEW < replay.began);
-            let overtakes = dead.message.properties.priority.is_some_and(|priority| priority > 0);
-            (overtakes || !old) && replay.sent.contains(&replay_hash(&dead, 0))
+            !old && replay.sent.contains(&replay_hash(&dead, 0))
         })
     }
 
@@ -225,7 +229,11 @@ impl Job<'_> {
             }
             let edit = replay.body.clone().map(|body| (body, SystemTime::now()));
             let copy = |dead: &DeadLetter| {
-                (dead.message.route.routing_key.clone(), dead.replayed(self.lock.source(), edit.clone()))
+                let mut raw = dead.replayed(self.lock.source(), edit.clone());
+                if replay.to_source {
+                    raw.restore_priority();
+                }
+                (dead.message.route.routing_key.clone(), raw)
             };
             let copies: Vec<_> = burst.iter().map(|(dead, _)| copy(dead)).collect();
             let (proofs, sent) = replay.publisher.send(&copies).await;

@@ -14,12 +14,13 @@ const MAX_BATCH: u64 = 256;
 const FIRST_BATCH: u64 = 8;
 const BATCH_BYTES: u64 = 4 * 1024 * 1024;
 
-/// Copies of high priority may be seen this often before a message of low priority is.
+/// Copies that keep a high priority may be seen this often before a message of low priority is.
 const OVERTAKES: u64 = 8;
 
 pub(super) struct Scan {
     reader: QueueReader,
     back: BulkPublisher,
+    source: String,
     position: ScanPosition,
     asked: u16,
 }
@@ -73,6 +74,7 @@ impl Scan {
         Ok(Self {
             reader,
             back: lock.publisher_to(&lock.dlq).await?,
+            source: lock.source().to_owned(),
             position: ScanPosition::new(total),
             asked: 0,
         })
@@ -111,11 +113,11 @@ impl Scan {
 
     /// Copies these to the back of the queue. `closing` also ends the consumer.
     pub async fn put_back(&mut self, mut taken: Vec<Taken>, closing: bool) -> Result<(), Error> {
-        let (mut proofs, mut sent) = self.back.send(&copies(&taken)).await;
+        let (mut proofs, mut sent) = self.back.send(&copies(&taken, &self.source)).await;
         // Until the copies are there, the consumer is what tells others that the depth is not all.
         if closing {
             let late = self.reader.stop().await?;
-            let (more, sent_too) = self.back.send(&copies(&late)).await;
+            let (more, sent_too) = self.back.send(&copies(&late, &self.source)).await;
             taken.extend(late);
             proofs.extend(more);
             sent = sent.and(sent_too);
@@ -137,8 +139,8 @@ impl Scan {
     }
 }
 
-fn copies(taken: &[Taken]) -> Vec<(Bytes, RawMessage)> {
-    taken.iter().map(|taken| (taken.route.routing_key.clone(), taken.raw.clone().undelivered())).collect()
+fn copies(taken: &[Taken], source: &str) -> Vec<(Bytes, RawMessage)> {
+    taken.iter().map(|taken| (taken.route.routing_key.clone(), taken.raw.clone().put_back(source))).collect()
 }
 
 fn size_in_bytes(raw: &RawMessage) -> u64 {

@@ -67,10 +67,14 @@ fn the_body_the_properties_and_every_type_of_header_are_kept() {
         RawMessage { properties: properties.clone(), body: body.clone() },
     );
 
+    assert_eq!(dead.stamp("x-original-priority"), "3");
     dead.properties.headers.retain(|name, _| !name.starts_with(b"x-"));
     assert_eq!(
         dead,
-        RawMessage { properties: Properties { delivery_mode: Some(2), ..properties }, body: body.clone() }
+        RawMessage {
+            properties: Properties { delivery_mode: Some(2), priority: None, ..properties },
+            body: body.clone()
+        }
     );
     for call in &calls {
         assert_eq!((call.method.as_str(), &call.body[..]), ("POST", &body[..]));

@@ -5,4 +5,5 @@ mod app_calls;
 mod copies;
 mod outages;
 mod policies;
+mod priorities;
 mod retries;

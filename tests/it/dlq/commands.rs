@@ -143,7 +143,7 @@ fn an_ordered_queue_gets_its_replays_itself_and_in_order() {
 fn a_replay_does_not_chase_its_own_failures() {
     let (vhost, app) = (Vhost::with("classic"), App::answering(422));
     let _sidecar = Setup::new(&vhost, &app, json!({"brakeAfter": 0})).ready();
-    // From RabbitMQ 4.0, those with a priority come back ahead of the others.
+    // From RabbitMQ 4.0, those with a priority are read ahead of the others.
     let numbered = |number: u8| dead(&number.to_string()).with(|it| it.priority = (number < 20).then_some(9));
     vhost.send_to(DLQ, (0..120).map(numbered));
     assert!(dlq(&vhost, "replay", &["--all", "--yes", "--rate", "200"]).out.starts_with("Replayed 120 "));
