@@ -60,12 +60,12 @@ impl Serialize for TraceContext {
     }
 }
 
-/// W3C Trace Context forbids version `ff`, and an id of zeros.
+/// W3C Trace Context forbids upper case, version `ff`, and an id of zeros.
 fn is_traceparent(text: &[u8]) -> bool {
     let fields = || text.split(|byte| *byte == b'-');
     fields().map(<[u8]>::len).eq([2, 32, 16, 2])
-        && fields().flatten().all(u8::is_ascii_hexdigit)
-        && !fields().take(1).any(|version| version.eq_ignore_ascii_case(b"ff"))
+        && fields().flatten().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+        && !text.starts_with(b"ff")
         && fields().skip(1).take(2).all(|id| id.iter().any(|digit| *digit != b'0'))
 }
 
@@ -78,7 +78,12 @@ mod tests {
         let parent = "00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-00";
         let zeroed = |id: &str| parent.replace(id, &"0".repeat(id.len()));
         assert!(is_traceparent(parent.as_bytes()));
-        for text in [parent.replacen("00", "ff", 1), zeroed(&parent[3..35]), zeroed(&parent[36..52])] {
+        for text in [
+            parent.to_uppercase(),
+            parent.replacen("00", "ff", 1),
+            zeroed(&parent[3..35]),
+            zeroed(&parent[36..52]),
+        ] {
             assert!(!is_traceparent(text.as_bytes()), "{text}");
         }
     }

@@ -190,3 +190,12 @@ fn a_ratio_samples_all_attempts_of_a_message_or_none() {
     };
     assert!((10..=30).contains(&ids.iter().filter(is_sampled).count()));
 }
+
+#[test]
+fn a_traceparent_in_upper_case_is_not_passed_on() {
+    let (vhost, app) = (Vhost::with("classic"), App::answering(200));
+    let _sidecar = Setup::new(&vhost, &app, json!({})).ready();
+    let parent = "00-0AF7651916CD43DD8448EB211C80319C-B7AD6B7169203331-01";
+    vhost.send([message("m").with_header("traceparent", Value::text(parent))]);
+    assert_eq!(app.await_calls(1)[0].header("traceparent"), None);
+}
