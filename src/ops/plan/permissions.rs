@@ -27,8 +27,11 @@ impl Permissions {
                 patterns.insert(literal(&prefix) + ".*");
                 patterns.extend(renamed.clone());
             }
-            if let Some(declare) = &queue.declare {
+            // For the passive declare that reads its depth, on RabbitMQ 4.2.6 and 4.3.0.
+            if queue.broadcast().is_none() {
                 configure.insert(source.clone());
+            }
+            if let Some(declare) = &queue.declare {
                 for binding in declare.bindings.iter().flatten() {
                     write.insert(source.clone());
                     read.insert(literal(&binding.exchange));

@@ -370,7 +370,7 @@ fn the_printed_permissions_are_enough_and_the_printed_queues_are_declared() {
     assert_eq!(
         patterns,
         [
-            r"^(a\+b \(é\x27\)\..*|failed|in\.order\..*|made|made\..*)$",
+            r"^(a\+b \(é\x27\)|a\+b \(é\x27\)\..*|failed|in\.order|in\.order\..*|made|made\..*)$",
             r"^(a\+b \(é\x27\)\..*|failed|in\.order|in\.order\..*|made|made\..*)$",
             r"^(a\+b \(é\x27\)|a\+b \(é\x27\)\..*|amq\.topic|failed|in\.order|in\.order\..*|made|made\..*)$",
         ]
