@@ -88,7 +88,7 @@ fn describe_blocked(queue: &str, blocked: &BlockedKeyStatus) -> String {
 
 /// It starts with a blank line. A column that applies to no queue is left out.
 fn table(queues: &[QueueStatus], config: &Config) -> String {
-    let mode = |name| config.queues.iter().find(|queue| queue.name() == name).map(|queue| &queue.mode);
+    let mode = |name| config.queue(name).map(|queue| &queue.mode);
     let rows: Vec<_> = queues.iter().map(|queue| row(queue, mode(queue.name.as_str()))).collect();
     let applies = |column: usize| rows.iter().any(|row| row.get(column).is_some_and(Option::is_some));
     let (columns, titles): (Vec<_>, Vec<_>) =

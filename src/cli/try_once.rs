@@ -77,7 +77,7 @@ pub(super) async fn try_once(args: TryArgs) -> Result<()> {
     }
     let refusal = |problem| config::Error::at("queues", problem).in_file(args.file.path());
     // Trying a mistyped name under the default policy would show the wrong request.
-    let queue = config.queues.iter().find(|queue| queue.name() == args.queue).ok_or_else(|| {
+    let queue = config.queue(&args.queue).ok_or_else(|| {
         let listed: Vec<_> = config.queues.iter().map(Queue::name).collect();
         refusal(format!("there is no `{}`; the queues are {}", args.queue, listed.join(", ")))
     })?;

@@ -19,6 +19,7 @@ mod tls;
 mod values;
 mod yaml;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ pub struct Config {
     pub listen: Listen,
     pub publish: Publish,
     pub shutdown_timeout: Duration,
+    /// Sorted by name.
     pub queues: Vec<Queue>,
 }
 
@@ -82,10 +84,8 @@ impl Config {
 
         let mut listed = settings.queues.unwrap_or_default();
         if !overrides.queues.is_empty() {
-            listed.retain(|name, _| overrides.queues.contains(name));
-            for name in &overrides.queues {
-                listed.entry(name.clone()).or_default();
-            }
+            let named = BTreeSet::from_iter(&overrides.queues).into_iter();
+            listed = named.map(|name| (name.clone(), listed.remove(name).flatten())).collect();
         }
         let queues = listed
             .into_iter()
@@ -97,6 +97,10 @@ impl Config {
         let shutdown_timeout =
             settings.shutdown_timeout.map_or(longest + SHUTDOWN_ALLOWANCE, |span| span.duration());
         Ok(Self { broker, app, listen, publish, shutdown_timeout, queues })
+    }
+
+    pub fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queues.get(self.queues.binary_search_by_key(&name, Queue::name).ok()?)
     }
 
     /// For the commands that have nothing to do without a queue.

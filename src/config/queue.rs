@@ -1,6 +1,6 @@
 //! One entry of the `queues` section, checked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use hyper::header::HeaderValue;
@@ -276,29 +276,32 @@ fn content_type(text: &str) -> Result<HeaderValue, Error> {
 
 /// Dead letters must rest, and no queue's retries may be consumed as another's work.
 pub(super) fn check_apart(queues: &[Queue]) -> Result<(), Error> {
+    let consumed: HashMap<_, _> = queues.iter().map(|queue| (queue.name(), &queue.names)).collect();
+    // Each of Backstop's own names is its source queue's, a dot, and more.
+    let owner_of = |name: &str| {
+        let mut sources = name.match_indices('.').filter_map(|(dot, _)| consumed.get(name.get(..dot)?));
+        sources.find(|names| names.reserves(name)).map(|names| &names.source)
+    };
     for queue in queues {
-        let (name, dead) = (queue.name(), &queue.names.dead);
-        for other in queues {
-            let owner = other.name();
-            let (key, problem) = if dead == owner {
-                (
-                    ".deadLetter.queue",
-                    format!(
-                        "`{dead}` is also consumed, so dead letters would be tried again; name another queue"
-                    ),
-                )
-            } else if other.names.reserves(dead) {
-                (
-                    ".deadLetter.queue",
-                    format!("`{dead}` is one of Backstop's own queues for `{owner}`; name another queue"),
-                )
-            } else if other.names.reserves(name) {
-                ("", format!("this is one of Backstop's own queues for `{owner}`; remove it from the list"))
-            } else {
-                continue;
-            };
-            return Err(Error::at(format!("queues.{name}{key}"), problem));
-        }
+        let (name, dead) = (queue.name(), queue.names.dead.as_str());
+        let (key, problem) = if consumed.contains_key(dead) {
+            (
+                ".deadLetter.queue",
+                format!(
+                    "`{dead}` is also consumed, so dead letters would be tried again; name another queue"
+                ),
+            )
+        } else if let Some(owner) = owner_of(dead) {
+            (
+                ".deadLetter.queue",
+                format!("`{dead}` is one of Backstop's own queues for `{owner}`; name another queue"),
+            )
+        } else if let Some(owner) = owner_of(name) {
+            ("", format!("this is one of Backstop's own queues for `{owner}`; remove it from the list"))
+        } else {
+            continue;
+        };
+        return Err(Error::at(format!("queues.{name}{key}"), problem));
     }
     Ok(())
 }

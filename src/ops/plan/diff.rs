@@ -51,7 +51,7 @@ impl Diff {
         let names: BTreeSet<_> = old.queues.iter().chain(&new.queues).map(Queue::name).collect();
         for name in names {
             (comparison.queue, comparison.rule) = (Some(name.to_owned()), None);
-            match [old, new].map(|config| config.queues.iter().find(|queue| queue.name() == name)) {
+            match [old, new].map(|config| config.queue(name)) {
                 [Some(old), Some(new)] => comparison.queues(old, new),
                 [Some(old), None] if old.broadcast().is_some() => {
                     comparison.note(true, "the replicas no longer get these broadcasts");

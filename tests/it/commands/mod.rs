@@ -4,5 +4,6 @@ mod command_line;
 mod doctor;
 mod doctor_routing;
 mod http_requests;
+mod many_queues;
 mod moving_retries;
 mod plan;
