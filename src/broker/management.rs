@@ -10,7 +10,7 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::config::{self, Credential};
+use crate::config::{self, Credential, ManagementUrl};
 use crate::net::{self, HttpClient};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,16 +43,8 @@ struct Page<T> {
 
 impl Management {
     /// What the URL lacks of a user and password comes from the broker's settings, as do the TLS files.
-    pub fn new(url: &str, broker: &config::Broker) -> Result<Self, String> {
-        const BAD_URL: &str = "not a URL of the management API; write http://HOST:15672 or https://HOST:15671, \
-                               and percent-encode any / ? # or at sign in a password";
-        let url =
-            Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or(BAD_URL)?;
-        // A raw slash ends a password early, and its rest would be shown as the path.
-        if url.as_str().matches('@').count() != url.authority().matches('@').count() {
-            return Err(BAD_URL.to_owned());
-        }
-        let (user, password) = credentials(&url, broker).map_err(|error| error.to_string())?;
+    pub fn new(ManagementUrl(url): &ManagementUrl, broker: &config::Broker) -> Result<Self, String> {
+        let (user, password) = credentials(url, broker).map_err(|error| error.to_string())?;
         let prefix = url.path().trim_end_matches('/').trim_end_matches("/api");
         let tls = (url.scheme() == "https").then(|| broker.tls.clone());
         Ok(Self {
@@ -63,7 +55,7 @@ impl Management {
         })
     }
 
-    /// The path of a list, for one vhost or for all.
+    /// The path of a list, for one vhost or for all. A further call adds the name of an object.
     pub fn path(resource: &str, vhost: Option<&str>) -> String {
         match vhost {
             Some(vhost) => format!("{resource}/{}", utf8_percent_encode(vhost, NON_ALPHANUMERIC)),
@@ -73,6 +65,12 @@ impl Management {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ManagementError> {
         self.read(path, &self.send(path).await?)
+    }
+
+    /// `None` if there is no such object.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ManagementError> {
+        let answer = self.send(path).await?;
+        (answer.status() != StatusCode::NOT_FOUND).then(|| self.read(path, &answer)).transpose()
     }
 
     pub async fn pages<T: DeserializeOwned>(

@@ -4,6 +4,7 @@ mod consume;
 mod error;
 mod management;
 mod publish;
+mod retention;
 mod topology;
 mod transport;
 
@@ -13,6 +14,7 @@ pub use consume::{AckHandle, ChannelWatch, QueueReader, Subscription, Taken, ack
 pub use error::Error;
 pub use management::{Management, ManagementError};
 pub use publish::{BulkPublisher, Copier, PublishError, PublishRefusal, Publisher};
+pub use retention::{DropHeadLimit, QueueFindings, Retention};
 pub use topology::{QueueCounts, Topology};
 
 use crate::config;

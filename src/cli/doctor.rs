@@ -9,7 +9,7 @@ use super::args::FileArg;
 use super::{Reported, print};
 use crate::bounded;
 use crate::broker::Management;
-use crate::config::Error;
+use crate::config::{Error, ManagementUrl};
 use crate::ops::doctor::{self, BrokerSnapshot, MAX_DEFINITIONS_BYTES};
 
 #[derive(Args)]
@@ -43,7 +43,9 @@ pub(super) async fn doctor(args: DoctorArgs) -> Result<()> {
     let snapshot = match &args.definitions {
         Some(path) => read(path, vhost).map_err(|problem| Error::at("", problem).in_file(Some(path)))?,
         None => {
-            let api = Management::new(&args.management_url.unwrap_or_default(), &config.broker)
+            let api = ManagementUrl::parse(&args.management_url.unwrap_or_default())
+                .map_err(str::to_owned)
+                .and_then(|url| Management::new(&url, &config.broker))
                 .map_err(|problem| Error::at("--management-url", problem))?;
             doctor::fetch(&api, vhost).await?
         }

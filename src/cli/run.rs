@@ -10,8 +10,10 @@ use tracing::{error, info};
 use super::args::RunArgs;
 use super::signals::Signals;
 use super::{Reported, start_logging};
+use crate::broker::Retention;
 use crate::config::{Config, Endpoint, Error};
 use crate::net;
+use crate::ops::doctor::check_own_queues;
 use crate::relay::Relays;
 use crate::server::{Ports, Publishing, Sidecar};
 use crate::telemetry::{Metrics, Tracer, queue_logs};
@@ -30,7 +32,12 @@ pub(super) async fn run(args: RunArgs) -> Result<()> {
         metrics.describe(queue.name(), queue.mode.token(), queue.broadcast().map(|it| it.max_length));
     }
     let tracer = Tracer::from_environment();
-    let relays = Arc::new(Relays::start(&config, &metrics, &tracer));
+    let management_url = config.broker.management_url.clone().filter(|_| !config.queues.is_empty());
+    let retention = Arc::new(Retention::new(management_url.is_some()));
+    if let Some(url) = management_url {
+        tokio::spawn(check_own_queues(url, config.clone(), retention.clone()));
+    }
+    let relays = Arc::new(Relays::start(&config, &metrics, &tracer, retention));
     let publishing = Arc::new(Publishing::start(&config, &metrics));
     let server =
         ports.serve(Sidecar { relays: relays.clone(), publishing: publishing.clone() }, metrics, &config);

@@ -44,10 +44,13 @@ struct StatusReport<'a>(&'a Status, &'a Config);
 
 impl Display for StatusReport<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Status { version, ready, broker, queues, publishing } = self.0;
+        let Status { version, ready, broker, policy_check_problem, queues, publishing } = self.0;
         writeln!(f, "Backstop {} is {}.", printable(version), if *ready { "ready" } else { "not ready" })?;
         let connection = broker.problem.as_deref().or(broker.node.as_deref()).unwrap_or("connecting");
         writeln!(f, "Broker: {}", printable(connection))?;
+        if let Some(problem) = policy_check_problem {
+            writeln!(f, "Policies are not checked: {}", printable(problem))?;
+        }
         for node in publishing {
             let connected = if node.avoided { "avoided after a failure" } else { "connected" };
             let state =
@@ -58,6 +61,9 @@ impl Display for StatusReport<'_> {
         for queue in queues {
             if let Some(problem) = queue.problem.as_ref().filter(|_| queue.problem != broker.problem) {
                 writeln!(f, "\n{}: {}", printable(&queue.name), printable(problem))?;
+            }
+            for risk in queue.at_risk.values() {
+                writeln!(f, "\n{}: {}", printable(&queue.name), printable(risk))?;
             }
             if queue.state == State::Standby {
                 writeln!(

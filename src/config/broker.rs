@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lapin::uri::{AMQPScheme, AMQPUri};
+use reqwest::Url;
 
 use super::settings::{BrokerSettings, TlsFiles};
 use super::{Error, Overrides};
@@ -20,11 +21,16 @@ pub struct Broker {
     pub password: Option<Credential>,
     pub tls: TlsFiles,
     pub consumer_timeout: Duration,
+    pub management_url: Option<ManagementUrl>,
 }
 
 /// One broker URL. It prints without its credentials.
 #[derive(Clone, Debug)]
 pub struct Node(pub AMQPUri);
+
+/// An HTTP URL that may hold credentials. It prints without them.
+#[derive(Clone)]
+pub struct ManagementUrl(pub Url);
 
 #[derive(Clone)]
 pub enum Credential {
@@ -54,6 +60,8 @@ impl Broker {
                 "the URLs name different vhosts; list nodes of one cluster with one vhost",
             ));
         }
+        let management_url = settings.management_url.as_deref().map(ManagementUrl::parse).transpose();
+        let management_url = management_url.map_err(|problem| Error::at("broker.managementUrl", problem))?;
         let plain = named && nodes.iter().any(|node| !node.uses_tls());
         let tls = TlsFiles::check(settings.tls, "broker.tls", plain.then_some("amqps"))?;
 
@@ -71,6 +79,7 @@ impl Broker {
             ),
             password: credential(overrides.broker_password.clone(), settings.password_file),
             tls,
+            management_url,
             consumer_timeout: settings
                 .consumer_timeout
                 .map_or(DEFAULT_CONSUMER_TIMEOUT, |span| span.duration()),
@@ -126,6 +135,24 @@ impl fmt::Display for Node {
         let host = &authority.host;
         let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
         write!(f, "{scheme}://{host}:{}/{}", authority.port, vhost.replace('/', "%2f"))
+    }
+}
+
+impl ManagementUrl {
+    pub fn parse(url: &str) -> Result<Self, &'static str> {
+        let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        // A raw slash ends a password early, and its rest would be shown as the path.
+        let url = url.filter(|url| url.as_str().matches('@').count() == url.authority().matches('@').count());
+        url.map(Self).ok_or(
+            "not a URL of the management API; write http://HOST:15672 or https://HOST:15671, \
+             and percent-encode any / ? # or at sign in a password",
+        )
+    }
+}
+
+impl fmt::Debug for ManagementUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
     }
 }
 

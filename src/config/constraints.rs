@@ -87,6 +87,11 @@ pub fn app_url(schema: &mut Schema) {
     );
 }
 
+pub fn management_url(schema: &mut Schema) {
+    let test = json!({"pattern": format!(r"^https?://([^/?#]*@)?{HOST}(:{})?(/[^@\s]*)?$", port())});
+    add(schema, must_be(test, "http://HOST:PORT or https://HOST:PORT, with a port up to 65535"));
+}
+
 pub fn address(schema: &mut Schema) {
     let test = json!({"pattern": format!(r"^(localhost|[0-9.]+|\[[0-9a-fA-F:]+\]):{}$", port())});
     add(schema, must_be(test, "an address such as 127.0.0.1:9871, with a port up to 65535"));

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 pub use crate::queue::{Batch, Limits, Names, Order, Target};
 pub use app::{App, Endpoint};
-pub use broker::{Broker, Credential, Node};
+pub use broker::{Broker, Credential, ManagementUrl, Node};
 pub use error::{Error, without_passwords};
 pub use handling::Handling;
 pub use listen::Listen;

@@ -40,6 +40,9 @@ pub struct BrokerSettings {
     pub tls: Option<TlsFiles>,
     /// The broker's own deadline for an ack. Default: 30m.
     pub consumer_timeout: Option<TimeSpan>,
+    /// The management API, in which the sidecar looks for policies that would delete its copies.
+    #[schemars(transform = constraints::management_url)]
+    pub management_url: Option<String>,
 }
 
 /// PEM files, read again for each new connection.

@@ -69,6 +69,8 @@ pub struct Delivery<H> {
     /// How often a quorum queue has taken it back.
     pub returns: u64,
     pub undecodable: bool,
+    /// The queue that the broker has just dead-lettered it from, unless it had an expiration of its own.
+    pub expired_from: Option<Bytes>,
     pub channel: ChannelId,
     pub handle: H,
 }

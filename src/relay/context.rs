@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::app::App;
-use crate::broker::{Broker, Copier, Topology};
+use crate::broker::{Broker, Copier, Retention, Topology};
 use crate::config;
 use crate::telemetry::{Metrics, QueueEvents, Tracer};
 
@@ -14,6 +14,7 @@ use crate::telemetry::{Metrics, QueueEvents, Tracer};
 pub(super) struct Shared {
     pub app: Arc<App>,
     pub broker: Broker,
+    pub retention: Arc<Retention>,
     pub tracer: Tracer,
     /// One permit for each pull request that waits.
     pub pullers: Arc<Semaphore>,
@@ -33,7 +34,8 @@ impl Context {
         let queue = Arc::new(queue.clone());
         let topology = Arc::new(Topology::new(shared.broker.consuming.clone(), queue.clone()));
         Self {
-            copier: Copier::new(shared.broker.publishing.clone(), topology.clone()),
+            copier: Copier::new(shared.broker.publishing.clone(), topology.clone())
+                .within(shared.retention.clone()),
             events: QueueEvents::new(metrics, queue.name(), queue.limits.prefetch, !queue.has_dlq()),
             monitor_now: Notify::new(),
             shared,

@@ -16,7 +16,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::context::Context;
-use super::monitor::Findings;
+use super::monitor::{self, Findings};
 use super::replies::{Callers, QueueReply};
 use crate::broker::AckHandle;
 use crate::queue::{self, Action, DeliveryId, Now, Proof, Queue, Receipts, Report, Request};
@@ -148,6 +148,7 @@ impl Driver<'_> {
             Event::NotSent(ids) | Event::IsolationBusy(ids) => {
                 ids.iter().filter_map(|id| self.spans.remove(id)).for_each(|span| span.discard());
             }
+            Event::Delivered(delivery) => monitor::check_wait(self.context, delivery).unwrap_or_default(),
             Event::Copied(id, _) => drop(self.copies.remove(id)),
             _ => {}
         }

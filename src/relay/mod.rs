@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
 use crate::app::App;
-use crate::broker::Broker;
+use crate::broker::{Broker, Retention};
 use crate::config::Config;
 use crate::policy::Answer;
 use crate::queue::{Receipt, Request, Response};
@@ -29,6 +29,7 @@ const HANDING_BACK: Duration = Duration::from_secs(5);
 /// All the queues of a sidecar.
 pub struct Relays {
     broker: Broker,
+    retention: Arc<Retention>,
     queues: Vec<Relay>,
     shutdown_timeout: Duration,
 }
@@ -40,17 +41,18 @@ pub struct DrainTimedOut {
 }
 
 impl Relays {
-    pub fn start(config: &Config, metrics: &Metrics, tracer: &Tracer) -> Self {
+    pub fn start(config: &Config, metrics: &Metrics, tracer: &Tracer, retention: Arc<Retention>) -> Self {
         let broker = Broker::connect(&config.broker);
         let shared = Shared {
             app: Arc::new(App::new(config.app.clone())),
             broker: broker.clone(),
+            retention: retention.clone(),
             tracer: tracer.clone(),
             pullers: Arc::new(Semaphore::new(MAX_PULLERS)),
         };
         let start = |(index, queue)| Relay::start(index, Context::new(shared.clone(), queue, metrics));
         let queues = config.queues.iter().enumerate().map(start).collect();
-        Self { broker, queues, shutdown_timeout: config.shutdown_timeout }
+        Self { broker, retention, queues, shutdown_timeout: config.shutdown_timeout }
     }
 
     pub fn status(&self) -> Status {
@@ -59,6 +61,7 @@ impl Relays {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ready: queues.iter().all(|queue| queue.state.is_ready()),
             broker: self.broker.status(),
+            policy_check_problem: self.retention.check_problem(),
             publishing: Vec::new(),
             queues,
         }

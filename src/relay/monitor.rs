@@ -1,5 +1,5 @@
-//! Watches a queue on the broker whether or not it is consumed: its topology, its depths, and the
-//! mark that pauses it.
+//! Watches a queue on the broker whether or not it is consumed: its topology, its depths, whether its
+//! copies are kept, and the mark that pauses it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::context::Context;
 use crate::broker::{Error, QueueCounts};
-use crate::config::Target;
+use crate::config::{Names, Target};
+use crate::message::Delivery;
 use crate::policy::Delay;
 use crate::telemetry::Depths;
 
@@ -23,12 +24,25 @@ const SEARCH_FOR_QUEUES: Duration = Duration::from_secs(60);
 /// Expired retries wait, and broadcasts are missed, in silence while a binding is gone. So it is renewed.
 const RENEW_BINDING: Duration = Duration::from_secs(30);
 
+/// Another replica's clock may have stamped a failure.
+const CLOCK_SKEW: Duration = Duration::from_secs(2);
+
 /// Whether the queue is paused, or why that is not known.
 pub(super) type Findings = Result<bool, Option<String>>;
 
 /// The broker's status explains a lost connection better.
 pub(super) fn unless_disconnected(error: &Error) -> Option<String> {
     (!matches!(error, Error::Disconnected)).then(|| error.to_string())
+}
+
+/// Notices a retry that has waited less than half of its queue's TTL.
+pub(super) fn check_wait<H>(context: &Context, delivery: &Delivery<H>) -> Option<()> {
+    let name = str::from_utf8(delivery.expired_from.as_ref()?).ok()?;
+    let (source, Target::Waiting(delay)) = Names::parse(name)? else { return None };
+    let waited = delivery.message.history.last_failed_at?.elapsed().ok()?;
+    let is_early = waited * 2 < delay.duration() && waited + CLOCK_SKEW < delay.duration();
+    (is_early && source == context.queue.name() && context.queue.waiting_queues().contains(&delay))
+        .then(|| context.shared.retention.left_early(name, waited))
 }
 
 pub(super) async fn run(context: Arc<Context>, findings: watch::Sender<Findings>) {
@@ -90,6 +104,7 @@ impl Monitor {
         if monitor.depths_at <= now {
             monitor.depths_at = now + DEPTH_CHECK;
             context.events.measured(Some(monitor.measure(context).await?));
+            monitor.report_risks(context).await;
         }
         Ok(paused)
     }
@@ -114,6 +129,14 @@ impl Monitor {
             }
         }
         Ok(())
+    }
+
+    async fn report_risks(&self, context: &Context) {
+        let Context { topology, queue, shared, events, .. } = context;
+        let others = queue.first_targets().filter(|target| !matches!(target, Target::Waiting(_)));
+        for target in others.chain(self.existing.iter().copied().map(Target::Waiting)) {
+            events.assessed(queue.names.queue(target), shared.retention.risk(topology, target).await);
+        }
     }
 
     async fn measure(&mut self, context: &Context) -> Result<Depths, Error> {

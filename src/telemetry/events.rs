@@ -1,7 +1,7 @@
 //! What happens to a queue's messages. Each event writes its log line and moves its counters.
 
 use parking_lot::Mutex;
-use prometheus::{Histogram, IntCounter, IntCounterVec};
+use prometheus::{Histogram, IntCounter, IntCounterVec, IntGaugeVec};
 use tracing::{debug, error, info, warn};
 
 use super::metrics::{self, Metrics};
@@ -21,6 +21,7 @@ pub struct QueueEvents {
     dropped: Option<IntCounter>,
     copy_failures: IntCounter,
     failures: IntCounterVec,
+    at_risk: IntGaugeVec,
     call_duration: Histogram,
     retry_count: Histogram,
     retries_left: Histogram,
@@ -52,6 +53,7 @@ impl QueueEvents {
             dropped: drops_failures.then(|| outcome("dropped")),
             copy_failures: metrics.copy_failures.with_label_values(&[queue]),
             failures: metrics.failures.clone(),
+            at_risk: metrics.at_risk.clone(),
             call_duration: metrics.call_duration.with_label_values(&[queue]),
             retry_count: metrics.retry_count.with_label_values(&[queue]),
             retries_left: metrics.retries_left.with_label_values(&[queue]),
@@ -71,6 +73,22 @@ impl QueueEvents {
 
     pub fn measured(&self, depths: Option<Depths>) {
         self.status.lock().depths = depths;
+    }
+
+    /// `risk` is why the broker may delete from `target`, one of this queue's own.
+    pub fn assessed(&self, target: String, risk: Option<String>) {
+        let (queue, at_risk) = (self.queue.as_str(), &mut self.status.lock().at_risk);
+        metrics::set(&self.at_risk, &[queue, &target], risk.is_some());
+        match (risk, at_risk.remove(&target)) {
+            (Some(problem), before) => {
+                if before.is_none() {
+                    error!(queue, "target" = target, problem, "the broker may delete copies");
+                }
+                at_risk.insert(target, problem);
+            }
+            (None, Some(_)) => info!(queue, "target" = target, "the broker no longer seems to delete copies"),
+            (None, None) => {}
+        }
     }
 
     pub fn now_at(&self, snapshot: QueueSnapshot) {

@@ -23,6 +23,8 @@ pub struct Metrics {
     pub(super) retry_count: HistogramVec,
     pub(super) retries_left: HistogramVec,
     pub(super) prefetch: IntGaugeVec,
+    pub(super) at_risk: IntGaugeVec,
+    policy_check_failing: IntGaugeVec,
     in_flight: IntGaugeVec,
     leased: IntGaugeVec,
     unacked: IntGaugeVec,
@@ -82,6 +84,16 @@ impl Metrics {
                 "Retries left at each failure that needed one.",
             )?,
             prefetch: gauge("prefetch", &["queue"], "The most unacked messages for each of the two lanes.")?,
+            at_risk: gauge(
+                "queue_at_risk",
+                &["queue", "target"],
+                "1 while the broker may delete from the target.",
+            )?,
+            policy_check_failing: gauge(
+                "policy_check_failing",
+                &[],
+                "1 while the management API cannot be read.",
+            )?,
             in_flight: gauge("in_flight", &["queue"], "Calls to the app now running.")?,
             leased: gauge("leased", &["queue"], "Messages that the app holds on a lease.")?,
             unacked: gauge("unacked", &["queue"], "Messages that this replica holds.")?,
@@ -124,6 +136,7 @@ impl Metrics {
         self.logs_dropped.inc_by(dropped_lines().saturating_sub(self.logs_dropped.get()));
         set(&self.connected, &[], status.broker.connected);
         set(&self.blocked, &[], status.broker.blocked);
+        set(&self.policy_check_failing, &[], status.policy_check_problem.is_some());
         // An unknown depth is better absent than stale.
         self.depth.reset();
         self.consumers.reset();

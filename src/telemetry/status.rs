@@ -1,5 +1,7 @@
 //! What a sidecar says about itself, at `GET /v1/status`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,8 @@ pub struct Status {
     pub version: String,
     pub ready: bool,
     pub broker: BrokerStatus,
+    /// Why the last look at `broker.managementUrl` failed.
+    pub policy_check_problem: Option<String>,
     pub queues: Vec<QueueStatus>,
     /// The connections for the app's publishes, one to each node. Empty without `publish.exchanges`.
     #[serde(default)]
@@ -52,6 +56,9 @@ pub struct QueueStatus {
     pub depths: Option<Depths>,
     /// In an ordered queue, the failed messages that others wait for, oldest first.
     pub held_up_by: Vec<BlockedKeyStatus>,
+    /// Its retry queues, DLQ or pause mark that the broker may delete from, by name, each with the cause.
+    #[serde(default)]
+    pub at_risk: BTreeMap<String, String>,
     /// Counts since this process started.
     pub acked: u64,
     pub retried: u64,

@@ -22,6 +22,7 @@ config:
       - amqps://rabbitmq-0.messaging/shop
       - amqps://rabbitmq-1.messaging/shop
     consumerTimeout: 1h
+    managementUrl: https://rabbitmq.messaging:15671
   app:
     url: https://localhost:8443
   listen:

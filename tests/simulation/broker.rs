@@ -143,7 +143,16 @@ impl Broker {
         let (message, handle) = (Message::read(raw, arrival, Default::default), Handle(tag));
         Some((
             replica,
-            Delivery { message, lane, redelivered, returns, undecodable: false, channel: id, handle },
+            Delivery {
+                message,
+                lane,
+                redelivered,
+                returns,
+                undecodable: false,
+                expired_from: None,
+                channel: id,
+                handle,
+            },
         ))
     }
 

@@ -185,6 +185,22 @@ groups:
           summary: '{{ $labels.queue }}: RabbitMQ does not take the retries or dead letters of {{ $labels.instance }}'
           runbook: docs/alerts.md#backstopcopiesfailing
 
+      - alert: BackstopQueueAtRisk
+        # What AMQP shows ends as soon as a depth moves, and a replica that restarts has forgotten it.
+        expr: max by (namespace, job, queue, target) (max_over_time(backstop_queue_at_risk[15m])) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.queue }}: RabbitMQ may delete messages from {{ $labels.target }}'
+          runbook: docs/alerts.md#backstopqueueatrisk
+
+      - alert: BackstopPolicyCheckFailing
+        expr: backstop_policy_check_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot read the policies from the management API'
+          runbook: docs/alerts.md#backstoppolicycheckfailing
+
       - alert: BackstopPublishesFailing
         expr: increase(backstop_publishes_total{outcome!="confirmed"}[5m]) > 0
         for: 10m

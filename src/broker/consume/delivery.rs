@@ -39,8 +39,9 @@ pub(super) fn delivery(
     let redelivered = raw.redelivered;
     let Taken { raw, route, undecodable, handle } = Taken::new(raw, channel);
     let returns = raw.delivery_count().filter(|_| redelivered).unwrap_or(0);
+    let expired_from = raw.expired_from().filter(|_| lane == Lane::Due);
     let message = Message::read(raw, Arrival { queue, lane, route, redelivered }, generated_id);
-    Delivery { message, lane, redelivered, returns, undecodable, channel: channel.id, handle }
+    Delivery { message, lane, redelivered, returns, undecodable, expired_from, channel: channel.id, handle }
 }
 
 /// For a message that has no id of its own.

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::confirm::{COPY_DEADLINE, Confirmed, InFlight, copy_failed};
 use super::content::{Publishable, header_room};
 use crate::broker::error::Error;
+use crate::broker::retention::Retention;
 use crate::broker::topology::Topology;
 use crate::broker::transport::{Connection, Link};
 use crate::config::Target;
@@ -28,6 +29,7 @@ const BYTES_PER_PERMIT: usize = 1024 * 1024;
 pub struct Copier {
     link: Link,
     topology: Arc<Topology>,
+    retention: Option<Arc<Retention>>,
     permits: Semaphore,
     batching: Mutex<Batching>,
 }
@@ -35,11 +37,24 @@ pub struct Copier {
 impl Copier {
     pub fn new(link: Link, topology: Arc<Topology>) -> Self {
         let batching = Mutex::new(Batching::new(topology.prefetch()));
-        Self { link, topology, permits: Semaphore::new(MAX_IN_FLIGHT as usize), batching }
+        Self { link, topology, retention: None, permits: Semaphore::new(MAX_IN_FLIGHT as usize), batching }
+    }
+
+    /// Makes no copy for which its target would drop another.
+    pub fn within(self, retention: Arc<Retention>) -> Self {
+        Self { retention: Some(retention), ..self }
     }
 
     /// One try. After a failure the next one declares and binds the target again.
     pub async fn copy(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
+        let Some(retention) = self.retention.as_ref().filter(|_| target != Target::PauseMark) else {
+            return self.copy_admitted(raw, target).await;
+        };
+        let admission = retention.admit(&self.topology, target, raw.body.len()).await?;
+        self.copy_admitted(raw, target).await.inspect(|_| admission.confirmed())
+    }
+
+    async fn copy_admitted(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
         self.topology.ensure(target).await?;
         let join_batch = || self.batching.lock().join(Instant::now());
         if let Some(at) = matches!(target, Target::Waiting(_)).then(join_batch).flatten() {

@@ -48,6 +48,12 @@ impl RawMessage {
         self
     }
 
+    /// See [`crate::message::Delivery::expired_from`].
+    pub fn expired_from(&self) -> Option<Bytes> {
+        let death = deaths(&self.properties).next()?;
+        field(death, "queue").filter(|_| !death.contains_key(b"original-expiration".as_slice())).cloned()
+    }
+
     /// As it goes to the back of the dead-letter queue of `queue`. With a priority it would not get there,
     /// but only Backstop's own stamps can say where that has moved to.
     pub fn put_back(self, queue: &str) -> Self {

@@ -9,8 +9,8 @@ use super::snapshot::{BrokerSnapshot, Consumer};
 use crate::broker::{Management, ManagementError};
 
 #[derive(Deserialize)]
-struct Overview {
-    rabbitmq_version: String,
+pub(super) struct Overview {
+    pub rabbitmq_version: String,
     #[serde(default)]
     disable_stats: bool,
 }

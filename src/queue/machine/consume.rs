@@ -132,7 +132,7 @@ impl<H> Queue<H> {
 /// Events.
 impl<H> Queue<H> {
     pub(super) fn delivered(&mut self, delivery: Delivery<H>) {
-        let Delivery { mut message, lane, redelivered, returns, undecodable, channel, handle } = delivery;
+        let Delivery { mut message, lane, redelivered, returns, undecodable, channel, handle, .. } = delivery;
         if let Some(selector) = &self.spec.id {
             message.select_id(selector);
         }

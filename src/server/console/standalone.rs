@@ -63,6 +63,7 @@ async fn status(State(console): State<Arc<Standalone>>) -> Json<Status> {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         ready,
         broker: console.broker.status(),
+        policy_check_problem: None,
         queues,
         publishing: Vec::new(),
     })

@@ -2,6 +2,7 @@
 
 mod acks;
 mod app_calls;
+mod broker_policies;
 mod copies;
 mod outages;
 mod policies;

@@ -27,12 +27,13 @@ pub struct Facts<'r, 'a> {
 pub fn all(facts: &Facts) -> Vec<Finding> {
     let mut findings = loops::check(facts);
     findings.extend(policies::unchecked(facts));
-    for queue in facts.vhost.queues.values() {
-        for check in [losses::check, dead_letter_queues::check, policies::check, traffic::check] {
-            findings.extend(check(facts, queue));
-        }
-    }
+    findings.extend(facts.vhost.queues.values().flat_map(|queue| of_queue(facts, queue)));
     findings
+}
+
+pub fn of_queue(facts: &Facts, queue: &VhostQueue) -> impl Iterator<Item = Finding> {
+    let checks = [losses::check, dead_letter_queues::check, policies::check, traffic::check];
+    checks.into_iter().flat_map(|check| check(facts, queue))
 }
 
 impl<'a> Facts<'_, 'a> {

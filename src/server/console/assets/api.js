@@ -9,7 +9,7 @@
  * @typedef {{id: string, reason: string | null, behind: number}} BlockedKey
  * @typedef {{name: string, state: string, problem: string | null, inFlight: number, depths: Depths | null,
  *   heldUpBy: BlockedKey[], acked: number, retried: number, deadLettered: number, leased: number,
- *   dropped: number}} QueueStatus
+ *   dropped: number, atRisk: Record<string, string>}} QueueStatus
  * @typedef {{version: string, broker: {node: string | null, problem: string | null}, queues: QueueStatus[]}} Status
  * @typedef {"backstop" | "broker" | "unmarked"} Origin
  * @typedef {{origin: Origin, deadReason: string | null, reason: string | null, detail: string | null,

@@ -147,6 +147,7 @@ function card(about, queue, go) {
     fill(
       problems,
       status.problem && !brokerProblem && notice("error", status.problem),
+      ...Object.values(status.atRisk).map((risk) => notice("error", risk)),
       ...status.heldUpBy.map(({ id, reason, behind }) =>
         notice("warning", `Held up by ${id} (${reason}), with ${number(behind)} behind it.`),
       ),
