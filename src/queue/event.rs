@@ -38,8 +38,12 @@ pub enum Event<H> {
         blocked: bool,
         problem: Option<String>,
     },
-    /// Whether the queue is paused, or what is wrong with its topology. A lost connection gives no text.
-    Monitored(Result<bool, Option<String>>),
+    Monitored {
+        /// `None` if the pause mark could not be read.
+        paused: Option<bool>,
+        /// What is wrong with it. A lost connection gives no text.
+        topology: Result<(), Option<String>>,
+    },
     Probed(Result<(), String>),
     /// With the deliveries that were in the call, in its order.
     CallEnded(Vec<DeliveryId>, CallResult),

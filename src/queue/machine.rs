@@ -91,7 +91,7 @@ impl<H> Queue<H> {
             Event::BrokerChanged { connected, blocked, problem } => {
                 self.broker_changed(connected, blocked, problem);
             }
-            Event::Monitored(findings) => self.monitored(findings),
+            Event::Monitored { paused, topology } => self.monitored(paused, topology),
             Event::Probed(found) => self.app.probed(found, now.instant),
             Event::CallEnded(ids, result) => self.call_ended(&ids, &result),
             Event::NotSent(ids) => ids.into_iter().for_each(|id| self.put_back(id, None)),

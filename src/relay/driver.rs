@@ -79,7 +79,7 @@ pub(super) async fn run(index: usize, context: Arc<Context>, mut inputs: Inputs)
                 Event::Drain { lease_grace: inputs.stop.borrow_and_update().unwrap_or_default() }
             }
             () = broker.changed() => broker_changed(broker.status()),
-            Ok(()) = inputs.findings.changed() => Event::Monitored(inputs.findings.borrow_and_update().clone()),
+            Ok(()) = inputs.findings.changed() => inputs.findings.borrow_and_update().clone().into_event(),
             Some((request, caller)) = inputs.requests.recv() => {
                 driver.check_channels();
                 Event::Requested(driver.callers.add(caller), request)

@@ -48,7 +48,7 @@ impl Relay {
         let context = Arc::new(context);
         let (requests, asked) = mpsc::channel(1);
         let (stop, stopped) = watch::channel(None);
-        let (found, findings) = watch::channel(Err(None));
+        let (found, findings) = watch::channel(monitor::Findings::NONE_YET);
         let mut tasks = JoinSet::new();
         tasks.spawn(monitor::run(context.clone(), found));
         let driver = driver::run(index, context.clone(), Inputs { findings, stop: stopped, requests: asked });

@@ -13,9 +13,11 @@ use crate::broker::{Error, QueueCounts};
 use crate::config::{Names, Target};
 use crate::message::Delivery;
 use crate::policy::Delay;
+use crate::queue::Event;
 use crate::telemetry::Depths;
 
 const PAUSE_CHECK: Duration = Duration::from_secs(2);
+const TOPOLOGY_CHECK: Duration = Duration::from_secs(2);
 const DEPTH_CHECK: Duration = Duration::from_secs(3);
 
 /// The broker logs an error for each look at a queue that is not there.
@@ -27,8 +29,24 @@ const RENEW_BINDING: Duration = Duration::from_secs(30);
 /// Another replica's clock may have stamped a failure.
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
-/// Whether the queue is paused, or why that is not known.
-pub(super) type Findings = Result<bool, Option<String>>;
+/// A lost connection gives an error no text.
+#[derive(Clone)]
+pub(super) struct Findings {
+    paused: Result<bool, Option<String>>,
+    topology: Result<(), Option<String>>,
+}
+
+impl Findings {
+    pub const NONE_YET: Self = Self { paused: Err(None), topology: Err(None) };
+
+    /// A mark that cannot be read is a problem of the topology too.
+    pub fn into_event<H>(self) -> Event<H> {
+        Event::Monitored {
+            paused: self.paused.clone().ok(),
+            topology: self.topology.and(self.paused.map(drop)),
+        }
+    }
+}
 
 /// The broker's status explains a lost connection better.
 pub(super) fn unless_disconnected(error: &Error) -> Option<String> {
@@ -46,18 +64,42 @@ pub(super) fn check_wait<H>(context: &Context, delivery: &Delivery<H>) -> Option
 }
 
 pub(super) async fn run(context: Arc<Context>, findings: watch::Sender<Findings>) {
+    tokio::join!(watch_pause_mark(&context, &findings), watch_topology(&context, &findings));
+}
+
+/// Apart from the rest, so that no other queue that is missing or silent can hide a pause.
+async fn watch_pause_mark(context: &Context, findings: &watch::Sender<Findings>) {
+    let (mut broker, name) = (context.shared.broker.clone(), context.queue.names.queue(Target::PauseMark));
+    loop {
+        let counted = context.topology.count(&name).await;
+        if !matches!(counted, Ok(Some(_))) {
+            // The next look at the topology declares it, or says why it cannot.
+            context.topology.invalidate(Target::PauseMark);
+        }
+        let paused = counted.map(|counts| counts.is_some_and(|counts| counts.messages > 0));
+        findings
+            .send_modify(|findings| findings.paused = paused.map_err(|error| unless_disconnected(&error)));
+        tokio::select! {
+            () = sleep(PAUSE_CHECK) => {}
+            () = context.monitor_now.notified() => {}
+            () = broker.changed() => {}
+        }
+    }
+}
+
+async fn watch_topology(context: &Context, findings: &watch::Sender<Findings>) {
     let mut broker = context.shared.broker.clone();
     let mut monitor = None;
     loop {
-        let found = Monitor::look(&mut monitor, &context).await;
+        let found = Monitor::look(&mut monitor, context).await;
         if found.is_err() {
             monitor = None;
             context.events.measured(None);
         }
-        findings.send_modify(|findings| *findings = found.map_err(|error| unless_disconnected(&error)));
+        findings
+            .send_modify(|findings| findings.topology = found.map_err(|error| unless_disconnected(&error)));
         tokio::select! {
-            () = sleep(PAUSE_CHECK) => {}
-            () = context.monitor_now.notified() => {}
+            () = sleep(TOPOLOGY_CHECK) => {}
             () = broker.changed() => {}
         }
     }
@@ -74,7 +116,7 @@ struct Monitor {
 }
 
 impl Monitor {
-    async fn look(monitor: &mut Option<Self>, context: &Context) -> Result<bool, Error> {
+    async fn look(monitor: &mut Option<Self>, context: &Context) -> Result<(), Error> {
         let (topology, now) = (&context.topology, Instant::now());
         let monitor = match monitor {
             Some(monitor) => monitor,
@@ -100,13 +142,13 @@ impl Monitor {
                 topology.prepare().await?;
             }
         }
-        let paused = topology.is_paused().await?;
+        topology.ensure(Target::PauseMark).await?;
         if monitor.depths_at <= now {
             monitor.depths_at = now + DEPTH_CHECK;
             context.events.measured(Some(monitor.measure(context).await?));
             monitor.report_risks(context).await;
         }
-        Ok(paused)
+        Ok(())
     }
 
     /// Looks for other TTL queues, in this order, until `misses` are not found.

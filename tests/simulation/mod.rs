@@ -155,8 +155,8 @@ impl World {
                 (!self.has(Fault::LostConnection, replica), self.has(Fault::Alarm, replica));
             let problem = (!connected || blocked).then(|| "trouble with the broker".to_owned());
             self.tell(replica, Event::BrokerChanged { connected, blocked, problem });
-            let findings = if connected { Ok(self.has(Fault::Pause, replica)) } else { Err(None) };
-            self.tell(replica, Event::Monitored(findings));
+            let paused = connected.then(|| self.has(Fault::Pause, replica));
+            self.tell(replica, Event::Monitored { paused, topology: connected.then_some(()).ok_or(None) });
         }
     }
 }

@@ -205,10 +205,10 @@ impl<H> Queue<H> {
         (self.broker.connected, self.broker.blocked, self.broker.problem) = (connected, blocked, problem);
     }
 
-    pub(super) fn monitored(&mut self, findings: Result<bool, Option<String>>) {
-        self.broker.topology_ok = findings.is_ok();
-        self.broker.paused = *findings.as_ref().unwrap_or(&self.broker.paused);
-        self.broker.topology_problem = findings.err().flatten();
+    pub(super) fn monitored(&mut self, paused: Option<bool>, topology: Result<(), Option<String>>) {
+        self.broker.topology_ok = topology.is_ok();
+        self.broker.paused = paused.unwrap_or(self.broker.paused);
+        self.broker.topology_problem = topology.err().flatten();
         // No new subscription will show that the trouble is over.
         if self.broker.topology_ok && self.is_unasked() {
             self.subscription.problem = None;

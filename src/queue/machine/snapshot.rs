@@ -62,11 +62,13 @@ impl<H> Queue<H> {
             return self.subscription.problem.clone();
         }
         let mut problems = Vec::new();
+        let topology = self.broker.topology_problem.as_deref();
         if matches!(state, State::Disconnected | State::AppAway) {
             let app =
                 self.app.problem.as_deref().or(self.trial.is_resting(self.now.instant).then_some(RESTING));
-            let topology = self.broker.topology_problem.as_deref();
             problems.extend([self.consuming_problem(), topology, app].into_iter().flatten());
+        } else {
+            problems.extend(topology);
         }
         problems.extend(self.broker.problem.as_deref().or(self.table.copy_problem()));
         problems.dedup();

@@ -3,5 +3,6 @@
 mod broker_connection;
 mod control_port;
 mod logs;
+mod pause;
 mod shutdown;
 mod traces;
