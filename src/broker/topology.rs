@@ -1,6 +1,6 @@
 //! The queues and the exchange around one source queue.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use lapin::ExchangeKind;
@@ -27,7 +27,8 @@ pub struct Topology {
     queue: Arc<Queue>,
     /// Targets that were declared and bound, and have not failed since.
     ready: Mutex<HashSet<Target>>,
-    declaring: tokio::sync::Mutex<()>,
+    /// A lock for each, so that one that does not answer holds up no other.
+    declaring: Mutex<HashMap<Target, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 /// The queue that this connection consumes as the source: its own, for a broadcast.
@@ -37,7 +38,7 @@ pub(super) fn source_name(queue: &Queue, connection: &Connection) -> String {
 
 impl Topology {
     pub fn new(link: Link, queue: Arc<Queue>) -> Self {
-        Self { link, queue, ready: Mutex::default(), declaring: tokio::sync::Mutex::default() }
+        Self { link, queue, ready: Mutex::default(), declaring: Mutex::default() }
     }
 
     pub fn names(&self) -> &Names {
@@ -121,7 +122,8 @@ impl Topology {
     }
 
     async fn declare(&self, target: Target) -> Result<(), Error> {
-        let _one_at_a_time = self.declaring.lock().await;
+        let declaring = self.declaring.lock().entry(target).or_default().clone();
+        let _one_at_a_time = declaring.lock().await;
         if self.is_ready(target) {
             return Ok(());
         }

@@ -52,7 +52,7 @@ impl BulkPublisher {
         let Self { connection, exchange, queue } = self;
         connection.declare_exchange(exchange, ExchangeKind::Fanout).await?;
         // An alarm shows only once something is published, and this goes nowhere. Then a step stalls.
-        let channel = connection.lend_channel().await?;
+        let channel = connection.lend_channel(None).await?;
         let probe = async {
             InFlight::write(channel, exchange, vec![("".into(), Publishable::default())])
                 .await?
@@ -103,7 +103,7 @@ impl BulkPublisher {
         if batch.is_empty() {
             return Ok(());
         }
-        let channel = self.connection.lend_channel().await?;
+        let channel = self.connection.lend_channel(None).await?;
         let publish = async { InFlight::write(channel, &self.exchange, batch).await?.confirm_each().await };
         let confirmed = timeout(COPY_DEADLINE, publish)
             .await

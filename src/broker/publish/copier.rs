@@ -2,6 +2,7 @@
 
 mod batching;
 mod pause;
+mod size_limit;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,13 +16,15 @@ use super::content::{Publishable, header_room};
 use crate::broker::error::Error;
 use crate::broker::retention::Retention;
 use crate::broker::topology::Topology;
-use crate::broker::transport::{Connection, Link};
+use crate::broker::transport::{Connection, LentChannel, Link};
 use crate::config::Target;
 use crate::message::RawMessage;
 use batching::Batching;
+use size_limit::SizeLimit;
 
-/// Copies in flight for one queue. Each has a channel to itself, so that a return fails no other.
-const MAX_IN_FLIGHT: u32 = 16;
+/// One queue's copies that are being written. The wait for a confirm takes no permit, so a target that
+/// does not answer holds up no other.
+const MAX_WRITING: u32 = 16;
 
 /// A large copy counts as several, since lapin holds a second copy of its body.
 const BYTES_PER_PERMIT: usize = 1024 * 1024;
@@ -32,12 +35,20 @@ pub struct Copier {
     retention: Option<Arc<Retention>>,
     permits: Semaphore,
     batching: Mutex<Batching>,
+    size_limit: Mutex<SizeLimit>,
 }
 
 impl Copier {
     pub fn new(link: Link, topology: Arc<Topology>) -> Self {
         let batching = Mutex::new(Batching::new(topology.prefetch()));
-        Self { link, topology, retention: None, permits: Semaphore::new(MAX_IN_FLIGHT as usize), batching }
+        Self {
+            link,
+            topology,
+            retention: None,
+            permits: Semaphore::new(MAX_WRITING as usize),
+            batching,
+            size_limit: Mutex::default(),
+        }
     }
 
     /// Makes no copy for which its target would drop another.
@@ -60,34 +71,51 @@ impl Copier {
         if let Some(at) = matches!(target, Target::Waiting(_)).then(join_batch).flatten() {
             tokio::time::sleep_until(at.into()).await;
         }
-        let permits =
-            u32::try_from(raw.body.len() / BYTES_PER_PERMIT).unwrap_or(u32::MAX).clamp(1, MAX_IN_FLIGHT);
-        let _permits = self.permits.acquire_many(permits).await.map_err(|_| Error::Disconnected)?;
-        let connection = self.link.connection()?;
-        self.publish(&connection, raw, target).await.inspect_err(|_| self.topology.invalidate(target))
+        let (connection, queue) = (self.link.connection()?, self.topology.names().queue(target));
+        // Each has a channel to itself, so that a return or a refusal fails no other.
+        let channel = connection.lend_channel(Some(&queue)).await?;
+        let size = raw.body.len();
+        if let Err(limit) = self.size_limit.lock().admit(size, Instant::now()) {
+            channel.give_back();
+            return Err(copy_failed(
+                &queue,
+                format!("message size {size} is larger than configured max size {limit}"),
+            ));
+        }
+        let copied = self.publish(&connection, channel, raw, &queue).await;
+        match &copied {
+            Ok(_) => self.size_limit.lock().confirmed(size),
+            Err(error) if self.size_limit.lock().refused(&error.to_string(), Instant::now()) => {}
+            Err(_) => self.topology.invalidate(target),
+        }
+        copied
     }
 
     async fn publish(
         &self,
         connection: &Connection,
+        channel: LentChannel<'_>,
         raw: &RawMessage,
-        target: Target,
+        queue: &str,
     ) -> Result<Confirmed, Error> {
-        let names = self.topology.names();
-        let (exchange, queue) = (names.exchange(), names.queue(target));
-        let channel = connection.lend_channel().await?;
+        let permits =
+            u32::try_from(raw.body.len() / BYTES_PER_PERMIT).unwrap_or(u32::MAX).clamp(1, MAX_WRITING);
+        let permits = self.permits.acquire_many(permits).await.map_err(|_| Error::Disconnected)?;
+        let exchange = self.topology.names().exchange();
         let content = Publishable::plain_or_wrapped(raw, header_room(connection))
-            .map_err(|why| copy_failed(&queue, why))?;
+            .map_err(|why| copy_failed(queue, why))?;
         let mut publish = std::pin::pin!(async {
-            InFlight::write(channel, &exchange, vec![(queue.as_str().into(), content)]).await?.confirm().await
+            let in_flight = InFlight::write(channel, &exchange, vec![(queue.into(), content)]).await?;
+            drop(permits);
+            in_flight.confirm().await
         });
         loop {
             let was_blocked = connection.is_blocked();
             match timeout(COPY_DEADLINE, &mut publish).await {
-                Ok(confirmed) => return confirmed.map_err(|error| error.copying_to(&queue)),
+                Ok(confirmed) => return confirmed.map_err(|error| error.copying_to(queue)),
                 // The broker reads the copy when its alarm ends. Another would be a duplicate.
                 Err(_) if was_blocked || connection.is_blocked() => {}
-                Err(_) => return Err(copy_failed(&queue, format!("no confirm in {COPY_DEADLINE:?}"))),
+                Err(_) => return Err(copy_failed(queue, format!("no confirm in {COPY_DEADLINE:?}"))),
             }
         }
     }

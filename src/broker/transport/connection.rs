@@ -1,5 +1,6 @@
-//! One connection to one node, and the channels that it lends.
+//! One connection to one node.
 
+use std::fmt::Display;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -9,44 +10,28 @@ use std::time::Duration;
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::{AsyncTcpStream, Channel, ConnectionProperties};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::channel_limit::Ceiling;
+use super::channels::{Channels, LentChannel};
+use super::login::Login;
 use super::socket;
 use super::socket_reader::{ChannelInbox, ChannelInboxes};
-use crate::broker::error::{Error, describe, step};
+use crate::broker::error::{Error, describe};
 use crate::config::{self, Node};
 use crate::net;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 const HEARTBEAT_SECONDS: u16 = 10;
-const MAX_LENT_CHANNELS: usize = 64;
 
 pub struct Connection {
     pub node: String,
     pub amqp: lapin::Connection,
     /// Names its exclusive queues, which the broker may keep for a while after it is lost.
     pub token: String,
-    inboxes: ChannelInboxes,
+    pub(super) channels: Channels,
     socket: SocketGuard,
     aborted: AtomicBool,
-    idle_channels: Mutex<Vec<(Channel, ChannelInbox)>>,
-    lendable: Semaphore,
-}
-
-/// A channel that its borrower has to itself. Unless it is given back it closes, since a late answer
-/// could be taken for the next borrower's.
-pub struct LentChannel<'a> {
-    pub channel: Channel,
-    pub inbox: ChannelInbox,
-    connection: &'a Connection,
-    _permit: SemaphorePermit<'a>,
-}
-
-impl LentChannel<'_> {
-    pub fn give_back(self) {
-        self.connection.idle_channels.lock().push((self.channel, self.inbox));
-    }
 }
 
 /// A second handle on the socket. lapin cannot close a connection whose peer is silent.
@@ -60,25 +45,42 @@ impl Drop for SocketGuard {
 
 impl Connection {
     pub async fn open(config: &config::Broker, node: &Node, purpose: &str) -> Result<Self, Error> {
-        let problem =
-            match tokio::time::timeout(CONNECT_DEADLINE, Self::handshake(config, node, purpose)).await {
-                Ok(Ok(connection)) => return Ok(connection),
-                Ok(Err(error)) => describe(&error),
-                Err(_) => format!("no answer in {CONNECT_DEADLINE:?}"),
-            };
-        Err(Error::Failed(format!("cannot connect to {node}: {problem}")))
+        Self::open_within(config, node, purpose, None).await
     }
 
-    async fn handshake(config: &config::Broker, node: &Node, purpose: &str) -> lapin::Result<Self> {
+    pub(super) async fn open_within(
+        config: &config::Broker,
+        node: &Node,
+        purpose: &str,
+        ceiling: Option<Ceiling>,
+    ) -> Result<Self, Error> {
+        let login = Login::read(config, node).map_err(|error| cannot_connect(node, error))?;
+        Self::open_as(config, node, purpose, &login, ceiling).await
+    }
+
+    pub(super) async fn open_as(
+        config: &config::Broker,
+        node: &Node,
+        purpose: &str,
+        login: &Login,
+        ceiling: Option<Ceiling>,
+    ) -> Result<Self, Error> {
+        tokio::time::timeout(CONNECT_DEADLINE, Self::handshake(config, node, purpose, login, ceiling))
+            .await
+            .map_err(|_| cannot_connect(node, format!("no answer in {CONNECT_DEADLINE:?}")))?
+            .map_err(|error| cannot_connect(node, describe(&error)))
+    }
+
+    async fn handshake(
+        config: &config::Broker,
+        node: &Node,
+        purpose: &str,
+        login: &Login,
+        ceiling: Option<Ceiling>,
+    ) -> lapin::Result<Self> {
         let mut uri = node.0.clone();
         let user = &mut uri.authority.userinfo;
-        for (credential, field) in
-            [(&config.username, &mut user.username), (&config.password, &mut user.password)]
-        {
-            if let Some(credential) = credential {
-                *field = net::read_credential(credential)?;
-            }
-        }
+        (user.username, user.password) = (login.username.clone(), login.secret.clone());
         uri.query.heartbeat = uri.query.heartbeat.filter(|seconds| *seconds > 0).or(Some(HEARTBEAT_SECONDS));
 
         let tcp = net::connect_tcp(&uri.authority.host, uri.authority.port).await?;
@@ -92,17 +94,13 @@ impl Connection {
         };
         let amqp = lapin::Connection::connector(uri, socket::runtime(), hand_over, identity(purpose)).await?;
 
-        // The rest are for consumers.
-        let lendable = MAX_LENT_CHANNELS.min(usize::from(amqp.configuration().channel_max()).div_ceil(2));
         Ok(Self {
             node: node.to_string(),
-            amqp,
             token: format!("{:012x}", rand::random::<u64>() >> 16),
-            inboxes,
+            channels: Channels::new(&amqp, inboxes, ceiling),
+            amqp,
             socket,
             aborted: false.into(),
-            idle_channels: Mutex::default(),
-            lendable: Semaphore::new(lendable),
         })
     }
 
@@ -130,20 +128,17 @@ impl Connection {
     }
 
     pub async fn open_channel(&self) -> Result<(Channel, ChannelInbox), Error> {
-        let channel = step("open a channel", self.amqp.create_channel()).await?;
-        let inbox = self.inboxes.open(channel.id());
-        Ok((channel, inbox))
+        self.channels.open_for_consuming(&self.amqp).await
     }
 
-    pub async fn lend_channel(&self) -> Result<LentChannel<'_>, Error> {
-        let _permit = self.lendable.acquire().await.map_err(|_| Error::Disconnected)?;
-        let idle = self.idle_channels.lock().pop().filter(|(channel, _)| channel.status().connected());
-        let (channel, inbox) = match idle {
-            Some(idle) => idle,
-            None => self.open_channel().await?,
-        };
-        Ok(LentChannel { channel, inbox, connection: self, _permit })
+    /// `target` names what the borrower will wait for, which has only a share of the channels.
+    pub async fn lend_channel(&self, target: Option<&str>) -> Result<LentChannel<'_>, Error> {
+        self.channels.lend(&self.amqp, target).await
     }
+}
+
+fn cannot_connect(node: &Node, problem: impl Display) -> Error {
+    Error::Failed(format!("cannot connect to {node}: {problem}"))
 }
 
 /// What the broker's list of connections shows. In Kubernetes, `HOSTNAME` is the pod's name.

@@ -1,16 +1,19 @@
 //! Keeps one connection up, to whichever node will have it.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use lapin::Event;
+use lapin::protocol::AMQPErrorKind;
+use lapin::{ErrorKind, Event};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::channel_limit::ChannelLimit;
 use super::connection::Connection;
 use crate::backoff::Backoff;
 use crate::broker::error::{Error, describe};
@@ -23,6 +26,8 @@ const STEADY_AFTER: Duration = Duration::from_secs(10);
 
 /// lapin does not announce every way in which a connection ends.
 const LOSS_CHECK: Duration = Duration::from_secs(1);
+
+const TRIM_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 pub struct LinkState {
@@ -80,7 +85,8 @@ impl Link {
 
 async fn keep(config: Arc<config::Broker>, purpose: &'static str, state: watch::Sender<LinkState>) {
     let mut backoff = RECONNECTING;
-    let mut refusals = Vec::new();
+    let mut failures = Vec::new();
+    let mut limit = ChannelLimit::new();
     let down = |problem: String| {
         if state.borrow().problem.as_ref() != Some(&problem) {
             warn!(connection = purpose, problem, "no broker connection; trying again");
@@ -89,30 +95,49 @@ async fn keep(config: Arc<config::Broker>, purpose: &'static str, state: watch::
     };
 
     for node in config.nodes.iter().cycle() {
-        match Connection::open(&config, node, purpose).await {
+        match Connection::open_within(&config, node, purpose, limit.ceiling.clone()).await {
             Ok(connection) => {
                 let (connection, since) = (Arc::new(connection), Instant::now());
                 info!(connection = purpose, node = connection.node, "connected to the broker");
                 state
                     .send_replace(LinkState { connection: Some(connection.clone()), ..LinkState::default() });
-                let cause = watch_until_lost(&connection, purpose, &state).await;
+                let cause = tokio::select! {
+                    cause = watch_until_lost(&connection, purpose, &state) => cause,
+                    never = trim_channels(&connection) => match never {},
+                };
                 connection.abort();
                 down(format!("lost the connection to {node}: {cause}"));
+                if limit.learn(&cause, connection.channels.last_count()) {
+                    // The other connections give up channels meanwhile.
+                    sleep(3 * TRIM_EVERY).await;
+                }
                 if since.elapsed() >= STEADY_AFTER {
                     backoff.reset();
                 }
             }
-            Err(refusal) => {
-                refusals.push(refusal.to_string());
-                if refusals.len() < config.nodes.len() {
+            Err(failure) => {
+                failures.push(failure.to_string());
+                if failures.len() < config.nodes.len() {
                     continue;
                 }
-                down(refusals.join("; "));
+                down(failures.join("; "));
             }
         }
-        refusals.clear();
+        failures.clear();
         sleep(backoff.next_wait()).await;
     }
+}
+
+async fn trim_channels(connection: &Connection) -> Infallible {
+    loop {
+        sleep(TRIM_EVERY).await;
+        connection.channels.trim();
+    }
+}
+
+/// One may be read after the connection has ended, and is not the reason.
+fn is_channel_error(error: &lapin::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ProtocolError(error) if matches!(error.kind(), AMQPErrorKind::Soft(_)))
 }
 
 async fn watch_until_lost(
@@ -124,7 +149,9 @@ async fn watch_until_lost(
     let connected = || connection.amqp.status().connected();
     loop {
         match timeout(LOSS_CHECK, events.next()).await.ok().flatten() {
-            Some(Event::Error(error)) if !connected() => return describe(&error),
+            Some(Event::Error(error)) if !connected() && !is_channel_error(&error) => {
+                return describe(&error);
+            }
             Some(Event::ConnectionBlocked(reason)) => {
                 warn!(connection = purpose, reason, "the broker takes no messages until its alarm ends");
                 state.send_modify(|state| state.blocked = Some(reason.to_string()));

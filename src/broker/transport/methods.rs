@@ -18,7 +18,7 @@ impl Connection {
         what: String,
         method: impl AsyncFnOnce(Channel) -> lapin::Result<T>,
     ) -> Result<T, Error> {
-        let lent = self.lend_channel().await?;
+        let lent = self.lend_channel(Some(&what)).await?;
         let answer = step(&what, method(lent.channel.clone())).await?;
         lent.give_back();
         Ok(answer)

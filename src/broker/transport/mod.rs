@@ -1,13 +1,18 @@
 //! Connections to the broker. lapin speaks the methods, and never parses incoming content.
 
+mod channel_limit;
+mod channels;
 mod connection;
 mod decoder;
 mod link;
+mod login;
 mod methods;
+mod shares;
 mod socket;
 mod socket_reader;
 
-pub use connection::{Connection, LentChannel};
+pub use channels::LentChannel;
+pub use connection::Connection;
 pub use decoder::RawDelivery;
 pub use link::Link;
 pub use methods::short;

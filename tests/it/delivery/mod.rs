@@ -3,6 +3,7 @@
 mod acks;
 mod app_calls;
 mod broker_policies;
+mod channels;
 mod copies;
 mod outages;
 mod policies;

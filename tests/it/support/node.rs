@@ -87,6 +87,22 @@ impl PrivateNode {
         assert!(self.script("start", &[]));
     }
 
+    /// A suspended classic queue neither confirms nor refuses, like a quorum queue with no leader.
+    pub fn set_suspended(&self, vhost: &str, queue: &str, on: bool) {
+        let name = format!(r#"rabbit_misc:r(<<"{vhost}">>, queue, <<"{queue}">>)"#);
+        let action = if on { "suspend" } else { "resume" };
+        let code = format!("{{ok, Q}} = rabbit_amqqueue:lookup({name}), sys:{action}(amqqueue:get_pid(Q)).");
+        assert!(self.script("ctl", &["eval", &code]));
+    }
+
+    /// For channels that open from now on.
+    pub fn set_max_message_size(&self, bytes: usize) {
+        let code = format!(
+            "application:set_env(rabbit, max_message_size, {bytes}), persistent_term:put(max_message_size, {bytes})."
+        );
+        assert!(self.script("ctl", &["eval", &code]));
+    }
+
     pub fn set_memory_alarm(&self, on: bool) {
         assert!(self.script("ctl", &["set_vm_memory_high_watermark", if on { "0.000001" } else { "0.6" }]));
     }

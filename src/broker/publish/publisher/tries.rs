@@ -35,7 +35,7 @@ pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Resul
     })?;
     let mut written = false;
     let publish = async {
-        let channel = connection.lend_channel().await?;
+        let channel = connection.lend_channel(None).await?;
         let in_flight = InFlight::write(channel, exchange, vec![(routing_key.into(), content)]).await;
         written = in_flight.is_ok();
         Ok::<_, Error>(async { in_flight?.confirm().await }.await)

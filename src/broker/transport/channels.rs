@@ -1,0 +1,199 @@
+//! The channels of one connection: how many may be open, and those that it lends.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use lapin::{Channel, ChannelStatus};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::channel_limit::{Ceiling, lendable};
+use super::shares::{ChannelPermit, Shares};
+use super::socket_reader::{ChannelInbox, ChannelInboxes};
+use crate::broker::error::{Error, step};
+
+/// Under a user's limit, another replica may need the place.
+const MAX_IDLE: Duration = Duration::from_secs(10);
+
+/// How long a channel waits for room, which one that is closing may be about to leave.
+const ROOM_WAIT: Duration = Duration::from_secs(1);
+
+/// A channel that waits for a silent queue does not close either. It keeps its permit for this long.
+const CLOSE_WAIT: Duration = Duration::from_secs(60);
+
+/// With more room than this, channels open side by side.
+const PLENTY: usize = 256;
+
+/// lapin does not announce that a channel has closed.
+const CLOSE_CHECK: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Consuming,
+    Lending,
+}
+
+pub struct Channels {
+    inboxes: ChannelInboxes,
+    /// As negotiated.
+    channel_max: usize,
+    ceiling: Option<Ceiling>,
+    shares: Shares,
+    /// The most recent is last.
+    idle: Mutex<VecDeque<(Channel, ChannelInbox, Instant)>>,
+    open: Mutex<Vec<(Purpose, ChannelStatus)>>,
+    /// Near the limit channels open one at a time, so that `open` has them all.
+    opening: tokio::sync::Mutex<()>,
+}
+
+/// A channel that its borrower has to itself. Unless it is given back it closes, since a late answer
+/// could be taken for the next borrower's.
+pub struct LentChannel<'a> {
+    pub channel: Channel,
+    pub inbox: ChannelInbox,
+    channels: &'a Channels,
+    loan: Loan,
+}
+
+/// Keeps the permit until the channel is idle or the broker has closed it.
+struct Loan(Option<(ChannelStatus, ChannelPermit)>);
+
+impl LentChannel<'_> {
+    pub fn give_back(mut self) {
+        self.channels.idle.lock().push_back((self.channel, self.inbox, Instant::now()));
+        self.loan.0 = None;
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(((status, permit), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        else {
+            return;
+        };
+        runtime.spawn(async move {
+            let since = Instant::now();
+            while is_open(&status) && since.elapsed() < CLOSE_WAIT {
+                sleep(CLOSE_CHECK.max(since.elapsed() / 4)).await;
+            }
+            drop(permit);
+        });
+    }
+}
+
+/// The broker counts it.
+fn is_open(status: &ChannelStatus) -> bool {
+    status.connected() || status.closing()
+}
+
+impl Channels {
+    pub fn new(amqp: &lapin::Connection, inboxes: ChannelInboxes, ceiling: Option<Ceiling>) -> Self {
+        let channel_max = usize::from(amqp.configuration().channel_max());
+        Self {
+            inboxes,
+            channel_max,
+            ceiling,
+            // The rest are for consumers.
+            shares: Shares::new(lendable().min(channel_max.div_ceil(2))),
+            idle: Mutex::default(),
+            open: Mutex::default(),
+            opening: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub async fn open_for_consuming(
+        &self,
+        amqp: &lapin::Connection,
+    ) -> Result<(Channel, ChannelInbox), Error> {
+        self.open(amqp, Purpose::Consuming).await
+    }
+
+    pub async fn lend(
+        &self,
+        amqp: &lapin::Connection,
+        target: Option<&str>,
+    ) -> Result<LentChannel<'_>, Error> {
+        let permit = self.shares.acquire(target).await.map_err(|_| Error::Disconnected)?;
+        let (channel, inbox) = match self.take_idle() {
+            Some(idle) => idle,
+            None => self.open(amqp, Purpose::Lending).await?,
+        };
+        Ok(LentChannel {
+            loan: Loan(Some((channel.status().clone(), permit))),
+            channel,
+            inbox,
+            channels: self,
+        })
+    }
+
+    fn take_idle(&self) -> Option<(Channel, ChannelInbox)> {
+        let (channel, inbox, _) = self.idle.lock().pop_back()?;
+        channel.status().connected().then_some((channel, inbox))
+    }
+
+    async fn open(
+        &self,
+        amqp: &lapin::Connection,
+        purpose: Purpose,
+    ) -> Result<(Channel, ChannelInbox), Error> {
+        let deadline = Instant::now() + ROOM_WAIT;
+        loop {
+            let turn = self.opening.lock().await;
+            if !amqp.status().connected() {
+                return Err(Error::Disconnected);
+            }
+            let shortage = match self.room(purpose) {
+                Ok(room) => {
+                    let _turn = (room <= PLENTY).then_some(turn);
+                    let channel = step("open a channel", amqp.create_channel()).await?;
+                    self.open.lock().push((purpose, channel.status().clone()));
+                    let inbox = self.inboxes.open(channel.id());
+                    return Ok((channel, inbox));
+                }
+                Err(shortage) => shortage,
+            };
+            drop(turn);
+            // A borrower takes an idle channel. A consumer closes it, to open one in its place.
+            if let Some(idle) = self.take_idle().filter(|_| purpose == Purpose::Lending) {
+                return Ok(idle);
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::Failed(format!("cannot open a channel: {shortage}")));
+            }
+            sleep(4 * CLOSE_CHECK).await;
+        }
+    }
+
+    /// How many more may open, or why none may.
+    fn room(&self, purpose: Purpose) -> Result<usize, String> {
+        let ceiling = self.ceiling.as_ref().filter(|ceiling| Instant::now() < ceiling.until);
+        let most = ceiling.map_or(self.channel_max, |ceiling| ceiling.channels);
+        let mut open = self.open.lock();
+        open.retain(|(_, status)| is_open(status));
+        // Consumers leave one to lend, without which no queue could be declared or paused.
+        let none_to_lend = open.iter().all(|(purpose, _)| *purpose == Purpose::Consuming);
+        let reserved = usize::from(purpose == Purpose::Consuming && none_to_lend);
+        match (most.saturating_sub(open.len() + reserved), ceiling) {
+            (0, Some(ceiling)) => Err(ceiling.cause.clone()),
+            (0, None) => Err(format!("the broker's channel_max is {most}")),
+            (room, _) => Ok(room),
+        }
+    }
+
+    /// Once the connection has ended, how many were open when the last one was asked for.
+    pub fn last_count(&self) -> usize {
+        self.open.lock().len()
+    }
+
+    /// Follows a limit that any connection has met, and closes the idle channels that are not needed.
+    pub fn trim(&self) {
+        self.shares.shrink_to(lendable());
+        self.shares.forget_unused_targets();
+        let mut idle = self.idle.lock();
+        let unused = idle.iter().take_while(|(.., since)| since.elapsed() > MAX_IDLE).count();
+        // One stays, so that copies keep a place under the limit.
+        let kept = (idle.len() - unused).max(1).min(self.shares.available());
+        let surplus = idle.len().saturating_sub(kept);
+        idle.drain(..surplus);
+    }
+}
