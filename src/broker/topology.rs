@@ -45,6 +45,10 @@ impl Topology {
         &self.queue.names
     }
 
+    pub(super) fn connection(&self) -> Result<Arc<Connection>, Error> {
+        self.link.connection()
+    }
+
     pub(super) fn prefetch(&self) -> usize {
         self.queue.limits.prefetch
     }

@@ -58,7 +58,7 @@ impl Copier {
 
     /// One try. After a failure the next one declares and binds the target again.
     pub async fn copy(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
-        let Some(retention) = self.retention.as_ref().filter(|_| target != Target::PauseMark) else {
+        let Some(retention) = &self.retention else {
             return self.copy_admitted(raw, target).await;
         };
         let admission = retention.admit(&self.topology, target, raw.body.len()).await?;

@@ -42,6 +42,13 @@ impl Connection {
         .await
     }
 
+    pub async fn unbind_queue(&self, queue: &str, exchange: &str, key: &str) -> Result<(), Error> {
+        self.request(format!("unbind queue {queue} from exchange {exchange}"), async |channel| {
+            channel.queue_unbind(short(queue), short(exchange), short(key), Default::default()).await
+        })
+        .await
+    }
+
     pub async fn purge_queue(&self, name: &str) -> Result<(), Error> {
         let purge = async |channel: Channel| channel.queue_purge(short(name), Default::default()).await;
         self.request(format!("purge queue {name}"), purge).await.map(drop)

@@ -18,8 +18,11 @@ pub enum ProxyMode {
     OneWay,
     /// Holds back the answer to a `basic.consume`, and all behind it, until the mode changes.
     SlowToConsume,
+    /// The same for a `basic.publish`, which is what an alarm does to one that is already written.
+    SlowToPublish,
 }
 
+const PUBLISH: &[u8] = b"\0\x3c\0\x28\0\0";
 const CONSUME_OK: &[u8] = b"\0\x3c\0\x15\x08backstop";
 
 pub struct Proxy {
@@ -47,15 +50,20 @@ impl Proxy {
                 *lost_bytes |= *mode.lock().unwrap() == ProxyMode::Silent;
                 !*lost_bytes
             };
+            let is = |wanted| *mode.lock().unwrap() == wanted;
+            let hold = |during, method: &[u8], bytes: &[u8]| {
+                if is(during) && bytes.windows(method.len()).any(|at| at == method) {
+                    until("the method may pass", || !is(during));
+                }
+            };
+            let request_passes = |bytes: &[u8]| {
+                hold(ProxyMode::SlowToPublish, PUBLISH, bytes);
+                passes()
+            };
             thread::scope(|scope| {
-                scope.spawn(|| forward(&near, &far, &|_| passes()));
+                scope.spawn(|| forward(&near, &far, &request_passes));
                 let answer_passes = |bytes: &[u8]| {
-                    let is = |wanted| *mode.lock().unwrap() == wanted;
-                    if is(ProxyMode::SlowToConsume)
-                        && bytes.windows(CONSUME_OK.len()).any(|at| at == CONSUME_OK)
-                    {
-                        until("the answer may pass", || !is(ProxyMode::SlowToConsume));
-                    }
+                    hold(ProxyMode::SlowToConsume, CONSUME_OK, bytes);
                     passes() && !is(ProxyMode::OneWay)
                 };
                 forward(&far, &near, &answer_passes).ok();
