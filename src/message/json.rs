@@ -6,6 +6,7 @@
 mod dead;
 pub(super) mod form;
 pub(super) mod parse;
+pub(super) mod weight;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;

@@ -23,6 +23,7 @@ use bytes::Bytes;
 pub use hash::hash_of;
 pub use json::form::Form;
 pub use json::parse::short;
+pub use json::weight::has_too_many_values;
 pub use outgoing::Outgoing;
 pub use pointer::{JsonPointer, is_json};
 pub use properties::Properties;

@@ -1,10 +1,8 @@
 //! A message that the app publishes.
 
 use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::json::form::{Form, ParseError, parse};
+use super::json::form::{Form, HeaderFields, ParseError, parse};
 use super::{Properties, RawMessage, Route, Value, stamps};
 
 /// Several times what fits a header frame. Parsed, JSON can take 70 times its size.
@@ -17,29 +15,14 @@ pub struct Outgoing {
     pub raw: RawMessage,
 }
 
-/// The two fields of the JSON form that can hold any tree, measured before they are built.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct HeaderFields<'a> {
-    #[serde(borrow)]
-    headers: Option<&'a RawValue>,
-    #[serde(borrow)]
-    header_types: Option<&'a RawValue>,
-}
-
-impl HeaderFields<'_> {
-    fn are_oversized(self) -> bool {
-        [self.headers, self.header_types]
-            .into_iter()
-            .flatten()
-            .any(|tree| tree.get().len() > MAX_HEADERS_JSON)
-    }
+fn is_oversized(headers: &str) -> bool {
+    headers.len() > MAX_HEADERS_JSON
 }
 
 impl Outgoing {
     /// Whether that is why [`Self::from_json`] refuses it.
     pub fn has_oversized_headers(text: &[u8]) -> bool {
-        parse(text).is_ok_and(HeaderFields::are_oversized)
+        parse(text).is_ok_and(|fields: HeaderFields| fields.any(is_oversized))
     }
 
     /// Makes the raw message persistent, with a `message_id`, and with no route but `route`.
@@ -70,7 +53,7 @@ impl Outgoing {
             ParseError::Truncated => "the JSON is cut short".to_owned(),
             ParseError::Other(problem) => problem,
         };
-        if text.len() > MAX_HEADERS_JSON && parse::<HeaderFields>(text).map_err(describe)?.are_oversized() {
+        if text.len() > MAX_HEADERS_JSON && parse::<HeaderFields>(text).map_err(describe)?.any(is_oversized) {
             return Err(format!("headers: they take over {MAX_HEADERS_JSON} bytes of JSON"));
         }
         let mut form: Form = parse(text).map_err(describe)?;

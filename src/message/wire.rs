@@ -10,6 +10,11 @@ use super::{Properties, Table, Value};
 /// Bounds the recursion of everything that walks a [`Value`].
 const MAX_DEPTH: usize = 64;
 
+/// Bounds the tree that headers become. A value weighs 1, and an array or a table more, but none weighs
+/// more than its bytes. So this is over what a header frame of 128 KiB holds.
+pub(super) const MAX_WEIGHT: usize = 160_000;
+pub(super) const CONTAINER_WEIGHT: usize = 4;
+
 /// Each property has one bit, from the highest down.
 const FIRST_FLAG: u16 = 1 << 15;
 
@@ -17,11 +22,12 @@ pub fn decode(mut input: Bytes) -> Option<Properties> {
     let input = &mut input;
     let mut flags = input.try_get_u16().ok()?;
     let flags = &mut flags;
+    let mut spare = MAX_WEIGHT;
     let octet = |input: &mut Bytes| input.try_get_u8().ok();
     let properties = Properties {
         content_type: flagged(flags, input, short_bytes)?,
         content_encoding: flagged(flags, input, short_bytes)?,
-        headers: flagged(flags, input, |input| table(long_bytes(input)?, 1))?.unwrap_or_default(),
+        headers: flagged(flags, input, |input| table(long_bytes(input)?, 1, &mut spare))?.unwrap_or_default(),
         delivery_mode: flagged(flags, input, octet)?,
         priority: flagged(flags, input, octet)?,
         correlation_id: flagged(flags, input, short_bytes)?,
@@ -58,26 +64,29 @@ pub fn long_bytes(input: &mut Bytes) -> Option<Bytes> {
     (length <= input.len()).then(|| input.split_to(length))
 }
 
-fn table(mut input: Bytes, depth: usize) -> Option<Table> {
+fn table(mut input: Bytes, depth: usize, spare: &mut usize) -> Option<Table> {
+    *spare = spare.checked_sub(CONTAINER_WEIGHT)?;
     let mut table = Table::new();
     while !input.is_empty() {
-        let (name, value) = (short_bytes(&mut input)?, value(&mut input, depth)?);
+        let (name, value) = (short_bytes(&mut input)?, value(&mut input, depth, spare)?);
         // Of two entries with one name, the broker honours the first.
         table.entry(name).or_insert(value);
     }
     Some(table)
 }
 
-fn array(mut input: Bytes, depth: usize) -> Option<Vec<Value>> {
+fn array(mut input: Bytes, depth: usize, spare: &mut usize) -> Option<Vec<Value>> {
+    *spare = spare.checked_sub(CONTAINER_WEIGHT)?;
     let mut items = Vec::new();
     while !input.is_empty() {
-        items.push(value(&mut input, depth)?);
+        items.push(value(&mut input, depth, spare)?);
     }
     Some(items)
 }
 
 /// The tags are RabbitMQ's, which differ from the specification's.
-fn value(input: &mut Bytes, depth: usize) -> Option<Value> {
+fn value(input: &mut Bytes, depth: usize, spare: &mut usize) -> Option<Value> {
+    *spare = spare.checked_sub(1)?;
     Some(match input.try_get_u8().ok()? {
         b't' => Value::Bool(input.try_get_u8().ok()? != 0),
         b'b' => Value::I8(input.try_get_i8().ok()?),
@@ -95,8 +104,8 @@ fn value(input: &mut Bytes, depth: usize) -> Option<Value> {
         b'T' => Value::Timestamp(input.try_get_u64().ok()?),
         b'V' => Value::Void,
         tag @ (b'A' | b'F') if depth >= MAX_DEPTH => Value::Unopened { tag, content: long_bytes(input)? },
-        b'A' => Value::Array(array(long_bytes(input)?, depth + 1)?),
-        b'F' => Value::Table(table(long_bytes(input)?, depth + 1)?),
+        b'A' => Value::Array(array(long_bytes(input)?, depth + 1, spare)?),
+        b'F' => Value::Table(table(long_bytes(input)?, depth + 1, spare)?),
         _ => return None,
     })
 }

@@ -4,7 +4,9 @@ use std::time::SystemTime;
 
 use serde_json::{Value as Json, json};
 
-use super::form::{Form, ParseError, parse};
+use super::form::{Form, HeaderFields, ParseError, parse};
+use super::weight::has_too_many_values;
+use crate::message::wire::MAX_WEIGHT;
 use crate::message::{DeadLetter, History, IdSource, Message, MessageId, RawMessage, parse_rfc3339, rfc3339};
 
 impl DeadLetter {
@@ -32,13 +34,18 @@ impl DeadLetter {
 
     /// Only a body is required. A form that names a source queue must name `queue`.
     pub fn from_json(text: &[u8], queue: &str) -> Result<Self, String> {
-        let mut form: Form = parse(text).map_err(|error| match error {
+        let describe = |error| match error {
             ParseError::NotAnObject => "not a JSON object; the file must have one on each line".to_owned(),
             ParseError::Truncated => {
                 "the object is cut short; each message must be whole on one line".to_owned()
             }
             ParseError::Other(problem) => problem,
-        })?;
+        };
+        if text.len() > MAX_WEIGHT && parse::<HeaderFields>(text).map_err(describe)?.any(has_too_many_values)
+        {
+            return Err("headers: they have more values than a message can carry".to_owned());
+        }
+        let mut form: Form = parse(text).map_err(describe)?;
         if let Some(other) = form.queue.take().filter(|name| name != queue) {
             return Err(format!("queue: it is from `{other}`; to put it under `{queue}`, change that field"));
         }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 
 use super::parse::{PropertiesForm, from_base64, short};
@@ -59,6 +60,22 @@ pub struct Form {
     body_base64: Option<String>,
 }
 
+/// The two fields of the JSON form that can hold any tree, to be measured before they are built.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeaderFields<'a> {
+    #[serde(borrow)]
+    headers: Option<&'a RawValue>,
+    #[serde(borrow)]
+    header_types: Option<&'a RawValue>,
+}
+
+impl HeaderFields<'_> {
+    pub fn any(self, test: fn(&str) -> bool) -> bool {
+        [self.headers, self.header_types].into_iter().flatten().any(|tree| test(tree.get()))
+    }
+}
+
 pub enum ParseError {
     NotAnObject,
     Truncated,
@@ -85,7 +102,7 @@ impl Form {
         };
         let properties = match self.properties_base64.take() {
             Some(encoded) => wire::decode(from_base64("propertiesBase64", &encoded)?)
-                .ok_or("propertiesBase64: these are not AMQP properties")?,
+                .ok_or("propertiesBase64: these are not AMQP properties that fit a frame")?,
             None => self.properties.take().unwrap_or_default().with_headers(
                 &self.headers.take().unwrap_or_default(),
                 &self.header_types.take().unwrap_or_default(),

@@ -11,7 +11,7 @@ use tracing::info;
 use super::{DlqLock, Error, Filter, JobHandle, Partial, Tally};
 use crate::bounded;
 use crate::broker::BulkPublisher;
-use crate::message::{DeadLetter, RawMessage};
+use crate::message::{DeadLetter, RawMessage, wire};
 
 const MIB: u64 = 1024 * 1024;
 
@@ -23,6 +23,9 @@ const MAX_PIPED_MIB: u64 = 32;
 
 const BATCH: usize = 256;
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
+
+/// Properties are held as a tree, which takes many times their encoding.
+const PROPERTY_COST: usize = 16;
 
 trait Rereadable: Read + Seek {}
 
@@ -100,7 +103,8 @@ impl<'a> Import<'a> {
             let (mut batch, mut bytes) = (Vec::<(Bytes, RawMessage)>::new(), 0);
             while let Some(dead) = dead_letters.next_if(|_| batch.len() < BATCH && bytes < BATCH_BYTES) {
                 let dead = dead?;
-                bytes += dead.message.body.len();
+                bytes +=
+                    dead.message.body.len() + PROPERTY_COST * wire::encode(&dead.message.properties).len();
                 batch.push((dead.message.route.routing_key.clone(), dead.raw(queue)));
             }
             let (proofs, sent) = publisher.send(&batch).await;

@@ -13,6 +13,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value as Event, json};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -22,6 +23,7 @@ use super::Console;
 use super::reporter::Reporter;
 use super::request::{JobRequest, Verb};
 use crate::config::{self, Config, Queue};
+use crate::message::has_too_many_values;
 use crate::ops::dlq::{Backup, DEFAULT_RATE, DlqLock, Error, Filter, Job, JobKind, default_backup_path};
 use crate::server::Problem;
 use crate::server::body::typed;
@@ -72,15 +74,23 @@ pub(super) fn unknown_queue(name: &str) -> Problem {
     Problem::new(StatusCode::NOT_FOUND, format!("this console has no queue {name}"))
 }
 
+fn fields(json: &str) -> Result<Map<String, Event>, String> {
+    if has_too_many_values(json) {
+        return Err("the body has too many values".to_owned());
+    }
+    serde_json::from_str(json).map_err(|error| error.to_string())
+}
+
 pub(super) async fn start(
     State(Console { jobs, .. }): State<Console>,
     path: Result<Path<(String, Verb)>, PathRejection>,
-    request: Result<Json<Map<String, Event>>, JsonRejection>,
+    request: Result<Json<Box<RawValue>>, JsonRejection>,
 ) -> Result<impl IntoResponse, Problem> {
     let Path((name, verb)) = path.map_err(|wrong| Problem::new(StatusCode::NOT_FOUND, wrong.body_text()))?;
     let Json(request) = request.map_err(|wrong| Problem::new(wrong.status(), wrong.body_text()))?;
-    let request: JobRequest =
-        typed(request).map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?;
+    let request: JobRequest = fields(request.get())
+        .and_then(typed)
+        .map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?;
     let filter =
         request.filter(verb, SystemTime::now()).map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why))?;
     let queue =

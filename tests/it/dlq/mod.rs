@@ -3,6 +3,7 @@
 mod api;
 mod commands;
 mod files;
+mod large_input;
 mod safety;
 mod scale;
 mod shutdown;

@@ -22,6 +22,15 @@ pub fn run_in(files: &[(&str, &str)], args: &[&str]) -> (Option<i32>, String, St
     (code, out, err)
 }
 
+/// The same command under the shell's `ulimit`, with these arguments.
+pub fn with_ulimit(command: &Command, limit: &str) -> Command {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", &format!("ulimit {limit}; exec \"$@\""), "sh"]);
+    limited.arg(command.get_program()).args(command.get_args()).env_clear();
+    limited.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    limited
+}
+
 /// A command that has exited.
 pub struct Finished {
     pub code: Option<i32>,
