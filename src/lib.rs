@@ -15,6 +15,7 @@
 
 mod app;
 mod backoff;
+mod bodies;
 mod bounded;
 mod broker;
 pub mod cli;

@@ -2,10 +2,10 @@
 
 use std::time::SystemTime;
 
-use bytes::Bytes;
 use serde::Serialize;
 use serde_json::Value as Json;
 
+use super::payload::{JsonWriter, Payload};
 use crate::config::Queue;
 use crate::message::{Message, TraceContext, rfc3339};
 
@@ -39,37 +39,34 @@ struct Element<'a> {
 
 pub struct Bundle {
     /// The array without its closing bracket.
-    json: Vec<u8>,
+    json: JsonWriter,
     count: usize,
     max_bytes: usize,
 }
 
 impl Bundle {
     pub fn new(max_bytes: usize) -> Self {
-        Self { json: b"[".to_vec(), count: 0, max_bytes }
+        let mut json = JsonWriter::default();
+        json.push(b'[');
+        Self { json, count: 0, max_bytes }
     }
 
     /// Returns false if the message does not fit. The first always does, or it could never go.
     pub fn add(&mut self, queue: &Queue, message: &Message, extras: Extras) -> bool {
-        let (before, first) = (self.json.len(), self.count == 0);
-        if !first && before + message.body.len() >= self.max_bytes {
+        let (comma, max_bytes) =
+            if self.count == 0 { (None, usize::MAX) } else { (Some(b','), self.max_bytes) };
+        if self.json.len() + message.body_len() >= max_bytes {
             return false;
         }
-        let element = Element {
-            form: message.to_json(queue.name()),
+        let element = |form| Element {
+            form,
             retries_left: queue.handling(message).policy.schedule.retries_left(message.history.retry_count),
             receipt: extras.receipt,
             lease_expires_at: extras.lease_expires_at.map(rfc3339),
             trace: extras.trace(message),
         };
-        self.json.extend((!first).then_some(b','));
-        let fits = serde_json::to_writer(&mut self.json, &element).is_ok()
-            && (first || self.json.len() < self.max_bytes);
-        if fits {
-            self.count += 1;
-        } else {
-            self.json.truncate(before);
-        }
+        let fits = self.json.add(comma, (queue.name(), message), max_bytes, element);
+        self.count += usize::from(fits);
         fits
     }
 
@@ -77,8 +74,8 @@ impl Bundle {
         self.count
     }
 
-    pub fn into_json(mut self) -> Bytes {
+    pub fn into_json(mut self) -> Payload {
         self.json.push(b']');
-        self.json.into()
+        self.json.finish()
     }
 }

@@ -3,18 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Response, Uri};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Content;
-use super::pool::Pool;
+use super::pool::{AppConnection, Pool};
+use super::{Content, Payload};
 use crate::config;
-use crate::net::{self, HttpConnection, SecretFile, Stream};
+use crate::net::{self, SecretFile, Stream};
 use crate::policy::Outcome;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -79,8 +77,8 @@ impl Client {
         stream.map_err(|error| format!("cannot connect to {}: {error}", self.config.origin))
     }
 
-    async fn open(&self, deadline: Instant) -> Result<HttpConnection, NoAnswer> {
-        HttpConnection::over(self.connect(deadline).await.map_err(unreachable)?).await.map_err(unreachable)
+    async fn open(&self, deadline: Instant) -> Result<AppConnection, NoAnswer> {
+        AppConnection::over(self.connect(deadline).await.map_err(unreachable)?).await.map_err(unreachable)
     }
 
     pub async fn send(
@@ -96,7 +94,7 @@ impl Client {
         headers.extend(self.bearer().map_err(unreachable)?.map(|bearer| (AUTHORIZATION, bearer)));
         headers.insert(HOST, self.config.host_header.clone());
         headers.insert(USER_AGENT, HeaderValue::from_static(net::AGENT));
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, path.clone(), headers);
 
         let (mut connection, response) = self.exchange(request, deadline).await?;
@@ -119,9 +117,9 @@ impl Client {
 
     async fn exchange(
         &self,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<Payload>,
         deadline: Instant,
-    ) -> Result<(HttpConnection, Response<Incoming>), NoAnswer> {
+    ) -> Result<(AppConnection, Response<Incoming>), NoAnswer> {
         loop {
             let pooled = self.pool.take();
             let reused = pooled.is_some();

@@ -27,6 +27,11 @@ pub(super) enum EventForm {
     Binary(Vec<(HeaderName, HeaderValue)>, Option<HeaderValue>),
 }
 
+/// What a body has if it is a whole event.
+pub(super) fn required_in_body() -> impl Iterator<Item = JsonPointer> {
+    REQUIRED.into_iter().filter_map(|name| JsonPointer::new(&format!("/{name}")))
+}
+
 pub(super) fn event(queue: &str, message: &Message) -> EventForm {
     let content_type = message.properties.content_type.as_deref().unwrap_or_default();
     if content_type
@@ -37,10 +42,7 @@ pub(super) fn event(queue: &str, message: &Message) -> EventForm {
     }
     let mut attributes = own_attributes(message);
     if !attributes.contains_key("specversion") {
-        let in_body = |name| {
-            JsonPointer::new(&format!("/{name}")).is_some_and(|pointer| pointer.find(&message.body).is_some())
-        };
-        if REQUIRED.into_iter().all(in_body) {
+        if required_in_body().all(|pointer| message.find_in_body(&pointer).is_some()) {
             return EventForm::Unlabelled;
         }
         let subject = Some(message.route.routing_key.to_vec()).filter(|key| !key.is_empty());

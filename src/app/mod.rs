@@ -5,6 +5,7 @@ mod bundle;
 mod client;
 mod cloudevents;
 mod concurrent_calls;
+mod payload;
 mod pool;
 mod request;
 mod results;
@@ -16,7 +17,8 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 pub use bundle::{Bundle, Extras};
-pub use request::Content;
+pub use payload::Payload;
+pub use request::{Content, body_questions};
 pub use results::reason;
 
 use crate::config::{self, Handling, Queue};

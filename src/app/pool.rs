@@ -7,7 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+use super::Payload;
 use crate::net::HttpConnection;
+
+pub(super) type AppConnection = HttpConnection<Payload>;
 
 /// Shorter than any common server's limit. A connection that the server closes just as it is used
 /// would look like a crash, and cost the message an attempt.
@@ -19,7 +22,7 @@ pub(super) struct Pool(Mutex<Idle>);
 #[derive(Default)]
 struct Idle {
     /// With the time at which each is dropped, soonest first.
-    connections: VecDeque<(Instant, HttpConnection)>,
+    connections: VecDeque<(Instant, AppConnection)>,
     sweeping: bool,
 }
 
@@ -32,13 +35,13 @@ impl Idle {
 }
 
 impl Pool {
-    pub fn take(&self) -> Option<HttpConnection> {
+    pub fn take(&self) -> Option<AppConnection> {
         let mut idle = self.0.lock();
         idle.drop_expired();
         idle.connections.pop_back().map(|(_, connection)| connection)
     }
 
-    pub fn put(self: &Arc<Self>, connection: HttpConnection) {
+    pub fn put(self: &Arc<Self>, connection: AppConnection) {
         let mut idle = self.0.lock();
         idle.connections.push_back((Instant::now() + MAX_IDLE, connection));
         if !std::mem::replace(&mut idle.sweeping, true) {

@@ -2,15 +2,16 @@
 
 use std::time::SystemTime;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::cloudevents::{self, EventForm};
+use super::payload::{JsonWriter, Payload};
 use super::{Bundle, Extras};
-use crate::config::{Format, Handling, Queue};
-use crate::message::{Message, Properties, TraceContext, is_json, rfc3339};
+use crate::config::{Format, Handling, Mode, Order, Queue};
+use crate::message::{BodyQuestions, Message, Properties, Selector, TraceContext, rfc3339};
 
 const MAX_USER_HEADERS: usize = 64;
 const MAX_USER_HEADER_BYTES: usize = 6 * 1024;
@@ -51,7 +52,7 @@ macro_rules! name {
 #[derive(Default)]
 pub struct Content {
     pub headers: HeaderMap,
-    pub body: Bytes,
+    pub body: Payload,
     pub(super) batch_size: Option<usize>,
 }
 
@@ -61,7 +62,7 @@ impl Content {
         let deadline = rfc3339(now + queue.usual.timeout);
         let headers = [
             (CONTENT_TYPE, HeaderValue::from_static("application/json")),
-            (CONTENT_LENGTH, body.len().into()),
+            (CONTENT_LENGTH, body.remaining().into()),
             (HeaderName::from_static("backstop-queue"), encoded(queue.name().as_bytes())),
             (HeaderName::from_static("backstop-deadline"), encoded(deadline.as_bytes())),
             (HeaderName::from_static("backstop-batch-size"), count.into()),
@@ -77,15 +78,17 @@ impl Content {
         now: SystemTime,
     ) -> Self {
         let mut headers = HeaderMap::with_capacity(20);
-        let (mut body, mut attributes) = (message.body.clone(), Vec::new());
-        let mut charset = None;
-        if queue.format == Format::Json {
-            body = message.to_json(queue.name()).to_string().into();
+        let (mut attributes, mut charset) = (Vec::new(), None);
+        let body = if queue.format == Format::Json {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            let mut json = JsonWriter::default();
+            json.add(None, (queue.name(), message), usize::MAX, |form| form);
+            json.finish()
         } else {
             headers.insert(CONTENT_TYPE, content_type(queue, message));
             charset = add_content_encoding(&mut headers, &message.properties);
-        }
+            Payload::raw(message)
+        };
         if queue.format == Format::CloudEvents {
             match cloudevents::event(queue.name(), message) {
                 EventForm::Structured => {}
@@ -100,7 +103,7 @@ impl Content {
                 }
             }
         }
-        headers.insert(CONTENT_LENGTH, body.len().into());
+        headers.insert(CONTENT_LENGTH, body.remaining().into());
         let call = CallFacts {
             queue: queue.name(),
             retries_left: handling.policy.schedule.retries_left(message.history.retry_count),
@@ -113,6 +116,26 @@ impl Content {
         describe(&mut headers, message, call);
         Self { headers, body, batch_size: None }
     }
+}
+
+/// What must be known of a spooled body, to order it and to tell the app about it.
+pub fn body_questions(queues: &[Queue]) -> BodyQuestions {
+    let mut questions = BodyQuestions::default();
+    for queue in queues {
+        let key = if let Some(Order::ByKey(selector)) = queue.order() { Some(selector) } else { None };
+        let selected = queue.id.iter().chain(key).filter_map(|selector| match selector {
+            Selector::Body(pointer) => Some(pointer.clone()),
+            Selector::Header(_) => None,
+        });
+        questions.pointers.extend(selected);
+        questions
+            .pointers
+            .extend(cloudevents::required_in_body().filter(|_| queue.format == Format::CloudEvents));
+        questions.hash |= !queue.has_retry_queues();
+        questions.encoding |=
+            queue.format == Format::Json || matches!(queue.mode, Mode::Batch(_) | Mode::Pull);
+    }
+    questions
 }
 
 /// What a request says beside the message's own facts.
@@ -224,7 +247,7 @@ fn content_type(queue: &Queue, message: &Message) -> HeaderValue {
         return printable(named).unwrap_or_else(|| encoded(named));
     }
     queue.content_type.clone().unwrap_or_else(|| {
-        HeaderValue::from_static(if is_json(&message.body) {
+        HeaderValue::from_static(if message.body_is_json() {
             "application/json"
         } else {
             "application/octet-stream"

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{error, info};
 
 use super::args::RunArgs;
-use super::signals::Signals;
+use super::signals::{Signals, ignore_file_size_signal};
 use super::{Reported, start_logging};
 use crate::broker::Retention;
 use crate::config::{Config, Endpoint, Error};
@@ -24,6 +24,7 @@ pub(super) async fn run(args: RunArgs) -> Result<()> {
     start_logging()?;
     queue_logs()?;
     let mut signals = Signals::new()?;
+    ignore_file_size_signal()?;
 
     info!(version = env!("CARGO_PKG_VERSION"), queues = config.queues.len(), "starting");
     let ports = Ports::bind(&config.listen).await?;

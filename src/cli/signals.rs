@@ -11,6 +11,12 @@ pub(super) struct Signals {
     interrupt: Signal,
 }
 
+/// A write past the limit on a file's size then fails, instead of ending the process.
+pub(super) fn ignore_file_size_signal() -> io::Result<()> {
+    const SIGXFSZ: i32 = 25;
+    signal(SignalKind::from_raw(SIGXFSZ)).map(drop)
+}
+
 impl Signals {
     pub fn new() -> io::Result<Self> {
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use bytes::Bytes;
 use clap::Args;
+use http_body_util::BodyExt;
 
 use super::args::FileArg;
 use super::{Reported, print};
@@ -87,13 +88,14 @@ pub(super) async fn try_once(args: TryArgs) -> Result<()> {
     let message = args.message(queue)?;
 
     let handling = queue.handling(&message);
+    let shown = content(queue, &message).body.collect().await?.to_bytes();
     let content = content(queue, &message);
     let rule = queue.rules.iter().position(|(matcher, _)| matcher.matches(&message));
     let mut text = rule.map(|index| format!("Matches rules[{index}].\n\n")).unwrap_or_default();
     let token =
         if config.app.token_file.is_some() { "\n> authorization: Bearer (from app.tokenFile)" } else { "" };
     writeln!(text, "> POST {} at {}{token}", handling.path, printable(&config.app.origin)).ok();
-    print(text + &show('>', &content.headers, &content.body))?;
+    print(text + &show('>', &content.headers, &shown))?;
 
     let (called, headers) = App::new(config.app.clone()).post(queue, handling, content).await;
     let around = Circumstances { unhealthy: called.health_problem.is_some(), ..Circumstances::default() };

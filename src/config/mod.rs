@@ -36,6 +36,7 @@ pub use schema::schema;
 pub use settings::{Format, QueueType, Settings, TlsFiles};
 
 const SHUTDOWN_ALLOWANCE: Duration = Duration::from_secs(5);
+const DEFAULT_BUFFERED_BYTES: usize = 64 * 1024 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -44,6 +45,7 @@ pub struct Config {
     pub listen: Listen,
     pub publish: Publish,
     pub shutdown_timeout: Duration,
+    pub max_buffered_bytes: usize,
     /// Sorted by name.
     pub queues: Vec<Queue>,
 }
@@ -96,7 +98,8 @@ impl Config {
         let longest = queues.iter().map(Queue::longest_timeout).max().unwrap_or(handling::DEFAULT_TIMEOUT);
         let shutdown_timeout =
             settings.shutdown_timeout.map_or(longest + SHUTDOWN_ALLOWANCE, |span| span.duration());
-        Ok(Self { broker, app, listen, publish, shutdown_timeout, queues })
+        let max_buffered_bytes = settings.max_buffered_bytes.map_or(DEFAULT_BUFFERED_BYTES, |size| size.0);
+        Ok(Self { broker, app, listen, publish, shutdown_timeout, max_buffered_bytes, queues })
     }
 
     pub fn queue(&self, name: &str) -> Option<&Queue> {

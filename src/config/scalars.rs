@@ -100,13 +100,36 @@ impl JsonSchema for Size {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let size = [("KiB", 10, 99_999), ("MiB", 20, 128)].into_iter().find_map(|(unit, shift, most)| {
-            let count: usize = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
-            (1..=most).contains(&count).then(|| Self(count << shift))
-        });
+        let size = bytes_in(&text, &[("KiB", 10, 99_999), ("MiB", 20, 128)]).map(Self);
         let problem = || format!("`{text}` is not a size; write it like 512KiB or 4MiB, up to 128MiB");
         size.ok_or_else(|| de::Error::custom(problem()))
     }
+}
+
+/// A number of bytes with a unit, which may be far more than a message.
+#[derive(Clone, Copy, Debug)]
+pub struct MemorySize(pub usize);
+
+impl JsonSchema for MemorySize {
+    schema!(
+        json_schema!({"title": "memory-size", "type": "string", "pattern": "^([1-9][0-9]{0,4}[KM]iB|[1-9][0-9]?GiB)$"})
+    );
+}
+
+impl<'de> Deserialize<'de> for MemorySize {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let size = bytes_in(&text, &[("KiB", 10, 99_999), ("MiB", 20, 99_999), ("GiB", 30, 99)]).map(Self);
+        size.ok_or_else(|| de::Error::custom(format!("`{text}` is not a size; write it like 64MiB or 1GiB")))
+    }
+}
+
+/// Each unit comes with its power of two, and the largest count that it takes.
+fn bytes_in(text: &str, units: &[(&str, u8, usize)]) -> Option<usize> {
+    units.iter().find_map(|&(unit, shift, most)| {
+        let count: usize = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
+        count.checked_mul(1 << shift).filter(|_| (1..=most).contains(&count))
+    })
 }
 
 pub struct Pointer(pub JsonPointer);

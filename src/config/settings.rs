@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::constraints;
-use super::scalars::{Multiplier, OrderedSettings, Pointer, Ranged, Size, TimeSpan, Urls};
+use super::scalars::{MemorySize, Multiplier, OrderedSettings, Pointer, Ranged, Size, TimeSpan, Urls};
 
 /// Backstop's settings.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -19,6 +19,8 @@ pub struct Settings {
     pub listen: Option<ListenSettings>,
     /// How long a drain may take. Default: the longest timeout, plus 5s.
     pub shutdown_timeout: Option<TimeSpan>,
+    /// The most memory for message bodies, over all queues. The rest go to a temporary file. Default: 64MiB.
+    pub max_buffered_bytes: Option<MemorySize>,
     pub publish: Option<PublishSettings>,
     /// The queues to consume, by name.
     #[schemars(transform = constraints::queue_names)]

@@ -4,6 +4,7 @@
 //! and the encoded properties if even that is not enough.
 
 mod dead;
+pub(super) mod encoding;
 pub(super) mod form;
 pub(super) mod parse;
 pub(super) mod weight;
@@ -16,6 +17,18 @@ use super::{Message, Properties, Table, Value, wire};
 
 impl Message {
     pub fn to_json(&self, queue: &str) -> Json {
+        let (field, body) = match str::from_utf8(&self.body) {
+            Ok(text) => ("body", text.into()),
+            Err(_) => ("bodyBase64", base64(&self.body)),
+        };
+        let mut form = self.to_json_without_body(queue);
+        if let Json::Object(fields) = &mut form {
+            fields.insert(field.to_owned(), body);
+        }
+        form
+    }
+
+    pub fn to_json_without_body(&self, queue: &str) -> Json {
         let mut form = Map::new();
         let texts = [
             ("id", &self.id.value),
@@ -32,10 +45,6 @@ impl Message {
         let mut writer = Writer { exact: true };
         let (headers, types) = writer.table(&self.properties.headers);
         let properties = writer.properties(&self.properties);
-        let body = match str::from_utf8(&self.body) {
-            Ok(text) => ("body", text.into()),
-            Err(_) => ("bodyBase64", base64(&self.body)),
-        };
         let always = [
             ("queue", queue.into()),
             ("retryCount", self.history.retry_count.into()),
@@ -43,7 +52,6 @@ impl Message {
             ("deadReason", Json::Null),
             ("properties", properties),
             ("headers", headers),
-            body,
         ];
         let if_needed = [
             ("headerTypes", Some(types).filter(|types| !types.is_null())),

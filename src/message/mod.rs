@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 pub(crate) mod arbitrary;
+mod body;
 mod envelope;
 mod hash;
 mod json;
@@ -16,11 +17,14 @@ mod value;
 pub mod wire;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 
+pub use body::{BodyFile, BodyQuestions, BodySummary, SpooledBody};
 pub use hash::hash_of;
+pub use json::encoding::BodyEncoding;
 pub use json::form::Form;
 pub use json::parse::short;
 pub use json::weight::has_too_many_values;
@@ -55,7 +59,9 @@ pub struct Message {
     pub id: MessageId,
     pub route: Route,
     pub properties: Properties,
+    /// Empty if it is `spooled`, which only a sidecar's deliveries can be.
     pub body: Bytes,
+    pub spooled: Option<Arc<SpooledBody>>,
     pub history: History,
 }
 
@@ -72,8 +78,17 @@ pub struct Delivery<H> {
     pub undecodable: bool,
     /// The queue that the broker has just dead-lettered it from, unless it had an expiration of its own.
     pub expired_from: Option<Bytes>,
+    pub shortage: Option<Box<Shortage>>,
     pub channel: ChannelId,
     pub handle: H,
+}
+
+/// A delivery's body fit neither in memory nor in the spool.
+#[derive(Debug, PartialEq)]
+pub struct Shortage {
+    pub problem: String,
+    /// The message has no body, and must go back to the broker. Otherwise it is kept over the budget.
+    pub discarded: bool,
 }
 
 /// Where a message was first published.

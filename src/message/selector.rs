@@ -16,16 +16,13 @@ pub enum Selector {
 impl Selector {
     /// The value without its type, so that `7` and `"7"` are the same. Null and empty are no value.
     pub fn select(&self, message: &Message) -> Option<Bytes> {
-        let value = match self {
+        match self {
             Self::Header(name) => {
-                message.properties.header(name).filter(|value| **value != Value::Void)?.plain().into_owned()
+                let value = message.properties.header(name).filter(|value| **value != Value::Void)?.plain();
+                (!value.is_empty()).then(|| value.into_owned().into())
             }
-            Self::Body(pointer) => match pointer.find(&message.body)? {
-                "null" => return None,
-                json => serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned()).into_bytes(),
-            },
-        };
-        (!value.is_empty()).then(|| value.into())
+            Self::Body(pointer) => message.find_in_body(pointer)?,
+        }
     }
 }
 

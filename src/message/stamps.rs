@@ -145,10 +145,11 @@ impl Message {
                 source: IdSource::Generated,
             },
         };
-        Self { id, route, properties, body, history }
+        Self { id, route, properties, body, spooled: None, history }
     }
 
     /// The persistent copy that stands in for this message on behalf of the source `queue`.
+    /// A spooled body is not in it.
     pub fn copy(&self, queue: &str, dead_reason: Option<&str>) -> RawMessage {
         let mut copy = self.properties.clone();
         copy.delivery_mode = Properties::PERSISTENT;

@@ -3,8 +3,8 @@
 use std::io;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::task::AbortHandle;
@@ -13,12 +13,12 @@ use super::Stream;
 
 pub const AGENT: &str = concat!("backstop/", env!("CARGO_PKG_VERSION"));
 
-pub struct HttpConnection {
-    pub sender: http1::SendRequest<Full<Bytes>>,
+pub struct HttpConnection<B> {
+    pub sender: http1::SendRequest<B>,
     driver: AbortHandle,
 }
 
-impl HttpConnection {
+impl<B: Body<Data = Bytes, Error = io::Error> + Send + 'static> HttpConnection<B> {
     pub async fn over(stream: Stream) -> io::Result<Self> {
         let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
@@ -26,7 +26,7 @@ impl HttpConnection {
     }
 }
 
-impl Drop for HttpConnection {
+impl<B> Drop for HttpConnection<B> {
     fn drop(&mut self) {
         self.driver.abort();
     }

@@ -1,10 +1,10 @@
 //! What the machine has the relay do.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{DeliveryId, Proof, Receipt, Recipient, RequestId, Target};
-use crate::message::{Message, RawMessage};
+use crate::message::{Message, RawMessage, SpooledBody};
 use crate::policy::Verdict;
 
 /// The comments name the event that follows.
@@ -16,14 +16,16 @@ pub enum Action<H> {
         prefetch: usize,
         redeclare: bool,
     },
+    /// `TurnCame`, once no body is over the budget. No other queue gets a turn for this long afterwards.
+    AwaitTurn(Duration),
     /// `Unsubscribed`.
     Cancel,
     /// `CallEnded`, `NotSent` or `IsolationBusy`, for each message.
     Call(Call),
     /// Ends every call in flight, with no event.
     AbortCalls,
-    /// `Copied`, after one try.
-    Copy(DeliveryId, Box<RawMessage>, Target),
+    /// `Copied`, after one try. If the body is spooled, the raw message has yet to get it.
+    Copy(DeliveryId, Box<RawMessage>, Option<Arc<SpooledBody>>, Target),
     /// Ends a try, with no event.
     AbortCopy(DeliveryId),
     /// `Acked`.

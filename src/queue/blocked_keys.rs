@@ -33,7 +33,7 @@ pub(super) struct BlockedKeys(Vec<BlockedKey>);
 
 fn fingerprint(message: &Message) -> u64 {
     let id = Some(&message.id.value).filter(|_| message.id.source != IdSource::Generated);
-    hash_of((id, &message.route.routing_key, &message.body))
+    hash_of((id, &message.route.routing_key, message.body_hash()))
 }
 
 impl BlockedKey {

@@ -28,6 +28,8 @@ pub enum Event<H> {
     Delivered(Box<Delivery<H>>),
     /// The broker has taken back all that it delivered on this channel.
     ChannelLost(ChannelId),
+    /// After a shortage, this queue may start consumers.
+    TurnCame,
     Subscribed(Subscribed),
     /// The consumers are ending, though they were not cancelled.
     SubscriptionFailing(String),

@@ -2,6 +2,7 @@
 
 mod consume;
 mod finish;
+mod narrow;
 mod requests;
 mod settle;
 mod snapshot;
@@ -14,6 +15,7 @@ use super::app_health::AppHealth;
 use super::blocked_keys::BlockedKeys;
 use super::deadlines::Deadlines;
 use super::flow::FlowControl;
+use super::shortage::ShortageState;
 use super::subscription::SubscriptionState;
 use super::table::{MessageState, Table};
 use super::trial::Trial;
@@ -34,6 +36,7 @@ pub struct Queue<H> {
     broker: BrokerView,
     app: AppHealth,
     trial: Trial,
+    shortage: ShortageState,
     receipts: Receipts,
     /// Decided, and not yet polled.
     actions: VecDeque<Action<H>>,
@@ -68,6 +71,7 @@ impl<H> Queue<H> {
             broker: BrokerView::default(),
             app: AppHealth::new(feed.demand().is_none(), now.instant),
             trial: Trial::new(spec.limits.prefetch),
+            shortage: ShortageState::new(),
             actions: VecDeque::new(),
             spec,
             now,
@@ -85,6 +89,7 @@ impl<H> Queue<H> {
             Event::Tick => {}
             Event::Delivered(delivery) => self.delivered(*delivery),
             Event::ChannelLost(channel) => self.invalidate(|entry| entry.channel == channel),
+            Event::TurnCame => self.shortage.turn_came(now.instant),
             Event::Subscribed(result) => self.subscribed(result),
             Event::SubscriptionFailing(problem) => self.subscription_failing(problem),
             Event::Unsubscribed => self.unsubscribed(),
@@ -120,6 +125,7 @@ impl<H> Queue<H> {
             self.table.next_timer().map(|(at, _)| at),
             self.app.next_probe_at(),
             self.trial.rests_until,
+            self.shortage.widens_at(),
             Some(self.subscription.open_at),
             self.wait_limit(),
             self.gathers_until(),

@@ -15,6 +15,7 @@ mod flow;
 mod machine;
 mod names;
 mod receipt;
+mod shortage;
 mod spec;
 mod status;
 mod subscription;

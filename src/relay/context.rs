@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::app::App;
+use crate::bodies::BodyStore;
 use crate::broker::{Broker, Copier, Retention, Topology};
 use crate::config;
 use crate::telemetry::{Metrics, QueueEvents, Tracer};
@@ -13,6 +14,7 @@ use crate::telemetry::{Metrics, QueueEvents, Tracer};
 #[derive(Clone)]
 pub(super) struct Shared {
     pub app: Arc<App>,
+    pub bodies: Arc<BodyStore>,
     pub broker: Broker,
     pub retention: Arc<Retention>,
     pub tracer: Tracer,

@@ -160,12 +160,15 @@ impl Driver<'_> {
         match action {
             Action::Probe => self.tasks.push(context.shared.app.check().map(Event::Probed).boxed()),
             Action::Subscribe { prefetch, redeclare } => self.consumers.start(context, prefetch, redeclare),
+            Action::AwaitTurn(length) => {
+                self.tasks.push(context.shared.bodies.take_turn(length).map(|()| Event::TurnCame).boxed());
+            }
             Action::Cancel => self.consumers.cancel(),
             Action::Call(call) => self.call(call),
             Action::AbortCalls => self.calls.clear(),
-            Action::Copy(id, raw, target) => {
+            Action::Copy(id, raw, spooled, target) => {
                 let (copy, abort) = abortable(async move {
-                    let copied = context.copier.copy(&raw, target).await;
+                    let copied = context.copier.copy(*raw, spooled, &context.shared.bodies, target).await;
                     Event::Copied(id, copied.map(Proof::of).map_err(|error| error.to_string()))
                 });
                 self.copies.insert(id, abort);

@@ -11,6 +11,7 @@ use super::context::Context;
 use super::driver::{self, Inputs};
 use super::monitor;
 use super::replies::QueueReply;
+use crate::app::Payload;
 use crate::broker;
 use crate::queue::{PullRequest, Request, Response};
 use crate::telemetry::QueueStatus;
@@ -83,7 +84,7 @@ impl Relay {
         max: usize,
         wait: Duration,
         lease: Option<Duration>,
-    ) -> Result<Bytes, PullRefusal> {
+    ) -> Result<Payload, PullRefusal> {
         let _permit = self.context.shared.pullers.try_acquire().map_err(|_| PullRefusal::TooMany)?;
         match self.ask(Request::Pull(PullRequest { max, wait, lease })).await {
             QueueReply::Messages(handout) => {
@@ -91,7 +92,7 @@ impl Relay {
                 tokio::task::yield_now().await;
                 Ok(handout.claim())
             }
-            QueueReply::Response(Response::NoMessages) => Ok(Bytes::from_static(b"[]")),
+            QueueReply::Response(Response::NoMessages) => Ok(Bytes::from_static(b"[]").into()),
             QueueReply::Response(Response::NotPulled) => Err(PullRefusal::NotPulled),
             QueueReply::Response(Response::Refused(problem)) => Err(PullRefusal::Unavailable(problem)),
             QueueReply::Response(_) => Err(PullRefusal::Unavailable(DRAINING.to_owned())),

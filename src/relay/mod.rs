@@ -12,7 +12,8 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
-use crate::app::App;
+use crate::app::{App, body_questions};
+use crate::bodies::BodyStore;
 use crate::broker::{Broker, Retention};
 use crate::config::Config;
 use crate::policy::Answer;
@@ -28,6 +29,7 @@ const HANDING_BACK: Duration = Duration::from_secs(5);
 
 /// All the queues of a sidecar.
 pub struct Relays {
+    bodies: Arc<BodyStore>,
     broker: Broker,
     retention: Arc<Retention>,
     queues: Vec<Relay>,
@@ -43,8 +45,10 @@ pub struct DrainTimedOut {
 impl Relays {
     pub fn start(config: &Config, metrics: &Metrics, tracer: &Tracer, retention: Arc<Retention>) -> Self {
         let broker = Broker::connect(&config.broker);
+        let bodies = BodyStore::new(config.max_buffered_bytes, body_questions(&config.queues));
         let shared = Shared {
             app: Arc::new(App::new(config.app.clone())),
+            bodies: bodies.clone(),
             broker: broker.clone(),
             retention: retention.clone(),
             tracer: tracer.clone(),
@@ -52,7 +56,7 @@ impl Relays {
         };
         let start = |(index, queue)| Relay::start(index, Context::new(shared.clone(), queue, metrics));
         let queues = config.queues.iter().enumerate().map(start).collect();
-        Self { broker, retention, queues, shutdown_timeout: config.shutdown_timeout }
+        Self { bodies, broker, retention, queues, shutdown_timeout: config.shutdown_timeout }
     }
 
     pub fn status(&self) -> Status {
@@ -65,6 +69,10 @@ impl Relays {
             publishing: Vec::new(),
             queues,
         }
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.bodies.buffered_bytes()
     }
 
     /// Stops every queue for good.

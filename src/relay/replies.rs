@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use tokio::sync::oneshot;
 
+use crate::app::Payload;
 use crate::queue::{RequestId, Response};
 
 pub(super) enum QueueReply {
@@ -15,13 +15,13 @@ pub(super) enum QueueReply {
 
 /// Messages on their way to a puller. Dropping it returns them, at no cost.
 pub(super) struct Handout {
-    pub json: Bytes,
+    pub json: Payload,
     pub claimed: oneshot::Sender<()>,
 }
 
 impl Handout {
     /// Starts the leases.
-    pub fn claim(self) -> Bytes {
+    pub fn claim(self) -> Payload {
         self.claimed.send(()).ok();
         self.json
     }

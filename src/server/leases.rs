@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::body::typed;
 use super::operation::{JSON, Operation, path_parameter, schema_of};
 use super::{Problem, Sidecar, schemas};
+use crate::app::Payload;
 use crate::app::reason;
 use crate::message::rfc3339;
 use crate::policy::{Answer, Decision};
@@ -133,8 +134,10 @@ async fn receive(
     let wait = wait.map_or(DEFAULT_WAIT, |wait| wait.0.clamp(MIN_WAIT, MAX_WAIT));
     let (status, problem) = match sidecar.relay(&queue)?.receive(max, wait, lease_duration(lease)).await {
         Ok(messages) => {
-            let body = [br#"{"messages":"#.as_slice(), &messages, b"}"].concat();
-            return Ok(([(CONTENT_TYPE, JSON)], body).into_response());
+            let mut body = Payload::from(Bytes::from_static(br#"{"messages":"#));
+            body.append(messages);
+            body.append(Bytes::from_static(b"}"));
+            return Ok(([(CONTENT_TYPE, JSON)], Body::new(body)).into_response());
         }
         Err(refusal @ PullRefusal::NotPulled) => (StatusCode::CONFLICT, refusal),
         Err(refusal @ PullRefusal::TooMany) => (StatusCode::TOO_MANY_REQUESTS, refusal),

@@ -13,7 +13,7 @@ use crate::telemetry::{Metrics, Status, printable};
 pub(super) fn router(sidecar: Sidecar, metrics: Metrics) -> Router {
     let (watched, metrics) = (sidecar.clone(), Arc::new(metrics));
     let scrape = move || async move {
-        match metrics.render(&watched.status()) {
+        match metrics.render(&watched.status(), watched.relays.buffered_bytes()) {
             Ok(text) => Ok(([(CONTENT_TYPE, Metrics::MEDIA_TYPE)], text)),
             Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
         }

@@ -33,6 +33,7 @@ pub struct Metrics {
     state: IntGaugeVec,
     connected: IntGaugeVec,
     blocked: IntGaugeVec,
+    buffered_bytes: IntGaugeVec,
     mode: IntGaugeVec,
     max_length: IntGaugeVec,
 }
@@ -110,6 +111,7 @@ impl Metrics {
             state: gauge("state", &["queue", "state"], "1 for the state that the queue is in.")?,
             connected: gauge("broker_connected", &[], "1 while both broker connections are up.")?,
             blocked: gauge("broker_blocked", &[], "1 while the broker takes no copies, under an alarm.")?,
+            buffered_bytes: gauge("buffered_bytes", &[], "Bytes of message bodies in memory.")?,
             mode: gauge(
                 "queue_mode",
                 &["queue", "mode"],
@@ -132,7 +134,8 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, status: &Status) -> Result<String> {
+    pub fn render(&self, status: &Status, buffered_bytes: usize) -> Result<String> {
+        set(&self.buffered_bytes, &[], buffered_bytes);
         self.logs_dropped.inc_by(dropped_lines().saturating_sub(self.logs_dropped.get()));
         set(&self.connected, &[], status.broker.connected);
         set(&self.blocked, &[], status.broker.blocked);

@@ -95,6 +95,7 @@ GOOD = [
     queue("{retry: {delays: null, exponential: {}}, format: json, contentType: null}"),
     queue("{ordered: {key: null}, concurrency: null, batch: null, pull: null}"),
     queue("{pull: true, batch: null, format: null, rules: null, deadLetter: null}"),
+    "maxBufferedBytes: 2GiB",
     "{app: {url: null, tls: null}, publish: null, shutdownTimeout: null}",
     "broker: {username: u, usernameFile: null, tls: {caFile: null, keyFile: null}}",
     "app: {url: 'https://a', tls: {certFile: /c, keyFile: /k}}",
@@ -175,6 +176,7 @@ REFUSED_BY_SCHEMA = [
     ),
     (queue("{retry: {delays: []}}"), ["delays"]),
     (queue("{retry: {delays: [null]}}"), ["q/retry/delays"]),
+    ("maxBufferedBytes: 64MB", ["config/maxBufferedBytes"]),
     ("shutdownTimeout: 31d", ["config/shutdownTimeout"]),
     (
         queue("{retry: {delays: [1s], exponential: {}}}"),

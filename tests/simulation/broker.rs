@@ -27,6 +27,16 @@ pub struct Unacked {
     pub since: Instant,
     /// The sidecar believes that it has acked this.
     ack_lost: bool,
+    body: Body,
+}
+
+/// What the sidecar did with it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Body {
+    Kept,
+    OverBudget,
+    /// It has dropped the delivery, which goes back with its channel.
+    Dropped,
 }
 
 struct Channel {
@@ -125,6 +135,28 @@ impl Broker {
         channel.prefetch > 0
     }
 
+    /// A sidecar closes a channel once it has no consumer there and holds none of its deliveries.
+    pub fn close_unused(&mut self) {
+        let is_held = |id| self.unacked.values().any(|it| it.channel == id && it.body != Body::Dropped);
+        let unused = self.channels.iter().filter(|(id, it)| it.prefetch == 0 && !is_held(**id));
+        for id in unused.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.close(id);
+        }
+    }
+
+    pub fn prefetch(&self, id: ChannelId) -> usize {
+        self.channels[&id].prefetch
+    }
+
+    pub fn set_body(&mut self, tag: u64, body: Body) {
+        self.unacked.get_mut(&tag).unwrap().body = body;
+    }
+
+    pub fn bodies(&self, replica: usize, body: Body) -> usize {
+        let held = self.unacked.values().filter(|it| it.body == body && !it.ack_lost);
+        held.filter(|it| self.channels[&it.channel].replica == replica).count()
+    }
+
     pub fn deliver(&mut self, now: Instant) -> Option<(usize, Delivery<Handle>)> {
         let can_take = |channel: &Channel| {
             channel.unacked < channel.prefetch && !self.ready[channel.lane as usize].is_empty()
@@ -138,7 +170,8 @@ impl Broker {
         let returns = if self.quorum { stored.returns } else { 0 };
         raw.properties.set_header("x-delivery-count", Value::I64(returns as i64));
         raw.properties.set_header(TAG, Value::I64(tag as i64));
-        self.unacked.insert(tag, Unacked { stored, channel: id, since: now, ack_lost: false });
+        self.unacked
+            .insert(tag, Unacked { stored, channel: id, since: now, ack_lost: false, body: Body::Kept });
         let arrival = Arrival { queue: "q", lane, route: Route::default(), redelivered };
         let (message, handle) = (Message::read(raw, arrival, Default::default), Handle(tag));
         Some((
@@ -150,6 +183,7 @@ impl Broker {
                 returns,
                 undecodable: false,
                 expired_from: None,
+                shortage: None,
                 channel: id,
                 handle,
             },
@@ -164,10 +198,7 @@ impl Broker {
 
     /// How many deliveries a replica still has to ack.
     pub fn unacked(&self, replica: usize) -> usize {
-        self.unacked
-            .values()
-            .filter(|it| !it.ack_lost && self.channels[&it.channel].replica == replica)
-            .count()
+        self.bodies(replica, Body::Kept) + self.bodies(replica, Body::OverBudget)
     }
 
     /// Whether the sidecars still have work to do on a message.

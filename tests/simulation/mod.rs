@@ -8,6 +8,7 @@ mod broker;
 mod promises;
 mod relay;
 mod scenario;
+mod shortage;
 mod tests;
 
 use std::collections::BTreeMap;
@@ -58,12 +59,14 @@ impl World {
         }
         while world.step() {}
         world.check_ends();
+        world.ledger.most_returns = world.broker.returns.iter().copied().max().unwrap_or(0);
         world.ledger
     }
 
     fn step(&mut self) -> bool {
+        self.broker.close_unused();
         while let Some((replica, delivery)) = self.broker.deliver(self.now) {
-            self.tell(replica, Event::Delivered(Box::new(delivery)));
+            self.receive(replica, delivery);
         }
         (0..self.replicas.len()).for_each(|replica| self.perform_actions(replica));
         if self.broker.is_empty() && self.replicas.iter().all(Replica::is_empty) {

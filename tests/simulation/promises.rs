@@ -32,6 +32,8 @@ pub struct Ledger {
     pub dead: Vec<(usize, RawMessage)>,
     pub dropped: BTreeSet<usize>,
     pub hand_backs: usize,
+    /// How often the broker took one message back.
+    pub most_returns: u64,
     /// Copies that were stored, though their confirm was lost.
     pub duplicates: usize,
     failed_attempts: Vec<u64>,

@@ -89,13 +89,14 @@ impl World {
                 let result = world.subscribe(replica, prefetch);
                 world.tell(replica, Event::Subscribed(result));
             }),
+            Action::AwaitTurn(_) => self.await_turn(replica),
             Action::Cancel => {
                 assert!(std::mem::take(&mut self.replicas[replica].subscribed), "nothing to cancel");
                 self.unsubscribe(replica);
             }
             Action::Call(call) => self.call(replica, call),
             Action::AbortCalls => self.replicas[replica].calls.clear(),
-            Action::Copy(id, raw, target) => {
+            Action::Copy(id, raw, _, target) => {
                 self.check_copy(&raw);
                 self.copy(replica, id, *raw, target);
             }

@@ -44,10 +44,12 @@ pub enum Fault {
     Crash,
     /// A drain, and then a new process.
     Restart,
+    /// Large bodies fit neither in memory nor in the spool.
+    NoRoom,
 }
 
 impl Fault {
-    const ALL: [Self; 11] = {
+    const ALL: [Self; 12] = {
         use Fault::*;
         [
             AppAway,
@@ -61,6 +63,7 @@ impl Fault {
             SilentConnection,
             Crash,
             Restart,
+            NoRoom,
         ]
     };
 

@@ -132,3 +132,23 @@ fn an_app_that_is_found_and_never_serves_costs_few_copies_and_no_delay() {
     assert_eq!(ledger.accepted.len(), 1000);
     assert!(ledger.calls.last().unwrap().at < Duration::from_secs(65));
 }
+
+#[test]
+fn a_long_shortage_brings_no_message_near_the_delivery_limit() {
+    for mode in [Mode::Push, Mode::Pull, batch(5, Duration::from_millis(100)), by_key(), broadcast()] {
+        let (faults, slowest_call) = (lasting(Fault::NoRoom, 100_000), Duration::from_secs(10));
+        let ledger = World::run(Scenario { faults, slowest_call, ..Scenario::plain(mode, vec![GOOD; 500]) });
+        assert_eq!((ledger.accepted.len(), ledger.calls.iter().map(|call| call.size).sum()), (500, 500));
+        assert!((1..=2).contains(&ledger.most_returns), "{}", ledger.most_returns);
+    }
+}
+
+#[test]
+fn a_drain_does_not_wait_for_a_turn() {
+    // The one slot is taken, so the large message that the turn depends on is still waiting.
+    let mut faults = lasting(Fault::NoRoom, 100_000);
+    faults.push((Fault::Restart, Duration::from_millis(50), Duration::from_secs(1)));
+    let (plain, slowest_call) = (Scenario::plain(Mode::Push, vec![GOOD; 2]), Duration::from_secs(1000));
+    let ledger = World::run(Scenario { faults, slowest_call, concurrency: 1, ..plain });
+    assert_eq!((ledger.hand_backs, ledger.accepted.len()), (1, 2));
+}

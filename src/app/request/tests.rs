@@ -1,3 +1,4 @@
+use bytes::Bytes;
 use percent_encoding::percent_decode;
 use proptest::prelude::*;
 

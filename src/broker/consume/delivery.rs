@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use lapin::ChannelStatus;
 
 use super::channel::ConsumingChannel;
+use crate::bodies::Placement;
 use crate::broker::transport::RawDelivery;
 use crate::message::{Arrival, Custody, Delivery, Lane, Message, Properties, RawMessage, Route, Value, wire};
 
@@ -31,17 +32,29 @@ impl ChannelWatch {
 }
 
 pub(super) fn delivery(
-    raw: RawDelivery,
+    mut raw: RawDelivery,
     queue: &str,
     lane: Lane,
     channel: &Arc<ConsumingChannel>,
 ) -> Delivery<AckHandle> {
-    let redelivered = raw.redelivered;
+    let (redelivered, Placement { spooled, shortage }) =
+        (raw.redelivered, std::mem::take(&mut raw.placement));
     let Taken { raw, route, undecodable, handle } = Taken::new(raw, channel);
     let returns = raw.delivery_count().filter(|_| redelivered).unwrap_or(0);
     let expired_from = raw.expired_from().filter(|_| lane == Lane::Due);
-    let message = Message::read(raw, Arrival { queue, lane, route, redelivered }, generated_id);
-    Delivery { message, lane, redelivered, returns, undecodable, expired_from, channel: channel.id, handle }
+    let message =
+        Message { spooled, ..Message::read(raw, Arrival { queue, lane, route, redelivered }, generated_id) };
+    Delivery {
+        message,
+        lane,
+        redelivered,
+        returns,
+        undecodable,
+        expired_from,
+        shortage,
+        channel: channel.id,
+        handle,
+    }
 }
 
 /// For a message that has no id of its own.
@@ -69,7 +82,7 @@ impl Taken {
             properties
         });
         let handle = AckHandle { tag, channel: channel.clone() };
-        Self { raw: RawMessage { properties, body: body.into() }, route, undecodable, handle }
+        Self { raw: RawMessage { properties, body }, route, undecodable, handle }
     }
 }
 

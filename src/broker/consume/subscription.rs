@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use super::channel::{ACK_LINGER, ConsumingChannel, poll_delivery};
 use super::delivery::{AckHandle, delivery};
 use super::lock::Lock;
+use crate::bodies::BodyStore;
 use crate::broker::error::{Error, describe};
 use crate::broker::topology::source_name;
 use crate::broker::transport::{ChannelInbox, Connection, Link};
@@ -31,6 +32,7 @@ impl LaneConsumer {
         queue: &Queue,
         lane: Lane,
         prefetch: usize,
+        bodies: &Arc<BodyStore>,
     ) -> Result<Self, Error> {
         let name = match lane {
             Lane::Source => source_name(queue, connection),
@@ -41,6 +43,7 @@ impl LaneConsumer {
         let awaited = queue.order().is_some() || queue.mode == Mode::Pull;
         let (channel, inbox) =
             ConsumingChannel::open(connection, if awaited { 1 } else { usize::from(prefetch) }).await?;
+        connection.inboxes.store_bodies(channel.amqp.id(), bodies.clone(), prefetch);
         let amqp = channel.consume(&name, CONSUMER_TAG, prefetch).await?;
         Ok(Self { lane, channel, inbox, amqp })
     }
@@ -68,7 +71,12 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub async fn open(link: &Link, queue: Arc<Queue>, prefetch: usize) -> Result<Self, Error> {
+    pub async fn open(
+        link: &Link,
+        queue: Arc<Queue>,
+        prefetch: usize,
+        bodies: &Arc<BodyStore>,
+    ) -> Result<Self, Error> {
         let connection = link.connection()?;
         let lock = match queue.order() {
             Some(_) => Some(Lock::take(connection.clone(), queue.names.lock()).await?),
@@ -78,7 +86,7 @@ impl Subscription {
         let mut subscription =
             Self { queue, consumers: Vec::new(), cancelling: false, problem: None, lock, closing: None };
         for lane in lanes {
-            match LaneConsumer::open(&connection, &subscription.queue, lane, prefetch).await {
+            match LaneConsumer::open(&connection, &subscription.queue, lane, prefetch, bodies).await {
                 Ok(consumer) => subscription.consumers.push(consumer),
                 // There may be deliveries or a lock by now, so it ends in the ordinary way.
                 Err(error) => {

@@ -13,12 +13,13 @@ use tokio::time::timeout;
 
 use super::confirm::{COPY_DEADLINE, Confirmed, InFlight, copy_failed};
 use super::content::{Publishable, header_room};
+use crate::bodies::BodyStore;
 use crate::broker::error::Error;
 use crate::broker::retention::Retention;
 use crate::broker::topology::Topology;
 use crate::broker::transport::{Connection, LentChannel, Link};
 use crate::config::Target;
-use crate::message::RawMessage;
+use crate::message::{RawMessage, SpooledBody};
 use batching::Batching;
 use size_limit::SizeLimit;
 
@@ -57,15 +58,28 @@ impl Copier {
     }
 
     /// One try. After a failure the next one declares and binds the target again.
-    pub async fn copy(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
+    pub async fn copy(
+        &self,
+        raw: RawMessage,
+        spooled: Option<Arc<SpooledBody>>,
+        bodies: &BodyStore,
+        target: Target,
+    ) -> Result<Confirmed, Error> {
         let Some(retention) = &self.retention else {
-            return self.copy_admitted(raw, target).await;
+            return self.copy_admitted(raw, spooled, bodies, target).await;
         };
-        let admission = retention.admit(&self.topology, target, raw.body.len()).await?;
-        self.copy_admitted(raw, target).await.inspect(|_| admission.confirmed())
+        let size = body_size(&raw, spooled.as_deref());
+        let admission = retention.admit(&self.topology, target, size).await?;
+        self.copy_admitted(raw, spooled, bodies, target).await.inspect(|_| admission.confirmed())
     }
 
-    async fn copy_admitted(&self, raw: &RawMessage, target: Target) -> Result<Confirmed, Error> {
+    async fn copy_admitted(
+        &self,
+        mut raw: RawMessage,
+        spooled: Option<Arc<SpooledBody>>,
+        bodies: &BodyStore,
+        target: Target,
+    ) -> Result<Confirmed, Error> {
         self.topology.ensure(target).await?;
         let join_batch = || self.batching.lock().join(Instant::now());
         if let Some(at) = matches!(target, Target::Waiting(_)).then(join_batch).flatten() {
@@ -74,7 +88,7 @@ impl Copier {
         let (connection, queue) = (self.link.connection()?, self.topology.names().queue(target));
         // Each has a channel to itself, so that a return or a refusal fails no other.
         let channel = connection.lend_channel(Some(&queue)).await?;
-        let size = raw.body.len();
+        let size = body_size(&raw, spooled.as_deref());
         if let Err(limit) = self.size_limit.lock().admit(size, Instant::now()) {
             channel.give_back();
             return Err(copy_failed(
@@ -82,7 +96,8 @@ impl Copier {
                 format!("message size {size} is larger than configured max size {limit}"),
             ));
         }
-        let copied = self.publish(&connection, channel, raw, &queue).await;
+        raw.body = bodies.for_copy(raw.body, spooled).await.map_err(|error| copy_failed(&queue, error))?;
+        let copied = self.publish(&connection, channel, &raw, &queue).await;
         match &copied {
             Ok(_) => self.size_limit.lock().confirmed(size),
             Err(error) if self.size_limit.lock().refused(&error.to_string(), Instant::now()) => {}
@@ -119,4 +134,8 @@ impl Copier {
             }
         }
     }
+}
+
+fn body_size(raw: &RawMessage, spooled: Option<&SpooledBody>) -> usize {
+    spooled.map_or(raw.body.len(), SpooledBody::size)
 }

@@ -30,6 +30,7 @@ pub struct Connection {
     /// Names its exclusive queues, which the broker may keep for a while after it is lost.
     pub token: String,
     pub(super) channels: Channels,
+    pub inboxes: ChannelInboxes,
     socket: SocketGuard,
     aborted: AtomicBool,
 }
@@ -97,7 +98,8 @@ impl Connection {
         Ok(Self {
             node: node.to_string(),
             token: format!("{:012x}", rand::random::<u64>() >> 16),
-            channels: Channels::new(&amqp, inboxes, ceiling),
+            channels: Channels::new(&amqp, inboxes.clone(), ceiling),
+            inboxes,
             amqp,
             socket,
             aborted: false.into(),

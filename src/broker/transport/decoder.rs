@@ -9,6 +9,7 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use crate::bodies::{Placement, buffer_for};
 use crate::message::Route;
 
 const METHOD_FRAME: u8 = 1;
@@ -37,7 +38,8 @@ pub struct RawDelivery {
     pub redelivered: bool,
     pub route: Route,
     pub properties: Bytes,
-    pub body: Vec<u8>,
+    pub body: Bytes,
+    pub placement: Placement,
 }
 
 /// Holds the message that is arriving on each channel.
@@ -47,6 +49,7 @@ pub struct Decoder(HashMap<u16, Incomplete>);
 struct Incomplete {
     method: u8,
     delivery: RawDelivery,
+    body: Vec<u8>,
     /// Known from the header frame on.
     body_size: Option<usize>,
 }
@@ -81,8 +84,8 @@ impl Decoder {
                 _ => {
                     let Entry::Occupied(mut entry) = self.0.entry(channel) else { return Err(not_amqp()) };
                     if entry.get_mut().add(kind, payload).ok_or_else(not_amqp)? {
-                        let Incomplete { method, delivery, .. } = entry.remove();
-                        deliver(channel, delivery);
+                        let Incomplete { method, delivery, body, .. } = entry.remove();
+                        deliver(channel, RawDelivery { body: body.into(), ..delivery });
                         if method == GET_OK {
                             for_lapin.extend(get_empty(channel));
                         }
@@ -109,17 +112,17 @@ impl Incomplete {
         }
         let mut name = || short_string(&mut fields).map(Bytes::copy_from_slice);
         delivery.route = Route { exchange: name()?, routing_key: name()? };
-        Some(Self { method, delivery, body_size: None })
+        Some(Self { method, delivery, body: Vec::new(), body_size: None })
     }
 
     /// Whether the message is now whole. `None` if the frame is out of place.
     fn add(&mut self, kind: u8, mut payload: &[u8]) -> Option<bool> {
-        let RawDelivery { properties, body, .. } = &mut self.delivery;
+        let (properties, body) = (&mut self.delivery.properties, &mut self.body);
         match (kind, self.body_size) {
             (HEADER_FRAME, None) => {
                 let _class_and_weight = payload.try_get_u32().ok()?;
                 let size = payload.try_get_u64().ok()?.try_into().ok()?;
-                body.try_reserve_exact(size).ok()?;
+                *body = buffer_for(size).ok()?;
                 *properties = Bytes::copy_from_slice(payload);
                 self.body_size = Some(size);
             }

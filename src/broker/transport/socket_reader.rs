@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,10 @@ use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, ReadHalf};
 use tokio::sync::mpsc;
+use tokio::time::timeout_at;
 
 use super::decoder::{Decoder, HEARTBEAT, RawDelivery};
+use crate::bodies::BodyStore;
 use crate::net::Stream;
 
 const READ_BYTES: usize = 64 * 1024;
@@ -25,16 +28,43 @@ pub type ChannelInbox = mpsc::UnboundedReceiver<RawDelivery>;
 
 /// By channel number.
 #[derive(Clone, Default)]
-pub struct ChannelInboxes(Arc<Mutex<HashMap<u16, mpsc::UnboundedSender<RawDelivery>>>>);
+pub struct ChannelInboxes(Arc<Mutex<HashMap<u16, Receiver>>>);
+
+#[derive(Clone)]
+struct Receiver {
+    inbox: mpsc::UnboundedSender<RawDelivery>,
+    /// With the consumer's prefetch. Without it, bodies stay in memory.
+    store: Option<(Arc<BodyStore>, u16)>,
+}
+
+impl Receiver {
+    fn keeps(&self, raw: &mut RawDelivery) -> bool {
+        self.store.as_ref().is_none_or(|(store, _)| store.keep(&mut raw.body))
+    }
+
+    async fn keep_or_spool(self, mut raw: RawDelivery) {
+        if let Some((store, prefetch)) = &self.store
+            && !store.keep(&mut raw.body)
+        {
+            raw.placement = store.spool(&mut raw.body, &raw.properties, *prefetch == 1).await;
+        }
+        self.inbox.send(raw).ok();
+    }
+}
 
 impl ChannelInboxes {
     /// A delivery that nobody takes goes back to the broker with its channel.
     pub fn open(&self, channel: u16) -> ChannelInbox {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let mut senders = self.0.lock();
-        senders.retain(|_, sender| !sender.is_closed());
-        senders.insert(channel, sender);
+        let mut receivers = self.0.lock();
+        receivers.retain(|_, receiver| !receiver.inbox.is_closed());
+        receivers.insert(channel, Receiver { inbox: sender, store: None });
         inbox
+    }
+
+    /// Has the bodies of an open channel's deliveries kept within the store's budget.
+    pub fn store_bodies(&self, channel: u16, store: Arc<BodyStore>, prefetch: u16) {
+        self.0.lock().entry(channel).and_modify(|receiver| receiver.store = Some((store, prefetch)));
     }
 }
 
@@ -51,10 +81,24 @@ pub async fn read(
             if stream.read_buf(&mut received).await? == 0 {
                 return Ok(());
             }
-            let mut frames = Vec::new();
-            decoder.decode(&mut received, &mut frames, |channel, raw| {
-                inboxes.0.lock().get(&channel).map(|inbox| inbox.send(raw).ok());
+            let (mut frames, mut delayed) = (Vec::new(), Vec::new());
+            decoder.decode(&mut received, &mut frames, |channel, mut raw| {
+                match inboxes.0.lock().get(&channel) {
+                    Some(receiver) if delayed.is_empty() && receiver.keeps(&mut raw) => {
+                        drop(receiver.inbox.send(raw))
+                    }
+                    // None may overtake a message that waits for the spool.
+                    Some(receiver) => delayed.push((receiver.clone(), raw)),
+                    None => {}
+                }
             })?;
+            for (receiver, raw) in delayed {
+                let mut delivering = pin!(receiver.keep_or_spool(raw));
+                while timeout_at((last_passed + HEARTBEAT_AFTER).into(), &mut delivering).await.is_err() {
+                    last_passed = Instant::now();
+                    lapin.try_send(Ok(Bytes::from_static(&HEARTBEAT))).ok();
+                }
+            }
             if frames.is_empty() && last_passed.elapsed() >= HEARTBEAT_AFTER {
                 frames.extend(HEARTBEAT);
             }

@@ -54,7 +54,7 @@ impl Filter {
 fn contains(message: &Message, text: &str) -> bool {
     let text = text.to_lowercase();
     let within = |bytes: &[u8]| String::from_utf8_lossy(bytes).to_lowercase().contains(&text);
-    let Message { id, route, history, properties, body } = message;
+    let Message { id, route, history, properties, body, .. } = message;
     let said = [&history.reason, &history.detail].into_iter().flatten().map(String::as_bytes);
     let named = [&id.value, &route.routing_key, body].into_iter().chain(&properties.correlation_id);
     said.chain(named.map(AsRef::as_ref)).any(within)

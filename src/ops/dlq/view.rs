@@ -34,7 +34,7 @@ pub struct View {
 impl View {
     /// The body gets `room` bytes, and the headers as many again.
     pub fn of(dead: &DeadLetter, room: usize) -> Self {
-        let Message { id, route, history, properties, body } = &dead.message;
+        let Message { id, route, history, properties, body, .. } = &dead.message;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let binary = str::from_utf8(body).is_err();
         let shown = room.min(body.len());
@@ -70,7 +70,7 @@ impl View {
 
 /// Under their names in the JSON form.
 fn named_properties(message: &Message) -> Vec<(String, String)> {
-    let form = Message { body: bytes::Bytes::new(), ..message.clone() }.to_json("");
+    let form = message.to_json_without_body("");
     let plain = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let properties = form.get("properties").and_then(Json::as_object);
     properties.into_iter().flatten().map(|(name, value)| (name.clone(), plain(value))).collect()

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use bytes::Bytes;
 
 use super::{Key, Startable, Waiting};
-use crate::message::{Message, Selector, hash_of, is_json};
+use crate::message::{Message, Selector, hash_of};
 use crate::queue::DeliveryId;
 
 /// For a message whose key cannot be read, and so could be any. It waits for all that came before
@@ -29,7 +29,7 @@ impl Order {
 
     pub(super) fn key_of(&self, message: &Message) -> Key {
         match (self.key_bytes(message), self) {
-            (None, Self::ByKey(Selector::Body(_))) if !is_json(&message.body) => ANY_KEY,
+            (None, Self::ByKey(Selector::Body(_))) if !message.body_is_json() => ANY_KEY,
             (key, _) => hash_of(key),
         }
     }

@@ -15,6 +15,7 @@ use crate::queue::{Action, Report, Subscribed};
 /// Decisions.
 impl<H> Queue<H> {
     pub(super) fn consume(&mut self) -> bool {
+        self.widen_when_due();
         self.subscription.restarting |= self.wait_limit().is_some_and(|at| at <= self.now.instant);
         if self.subscription.phase == Phase::Closed && self.table.counts().waiting == 0 {
             self.subscription.restarting &= self.free_slots(Need::Call) == 0;
@@ -23,7 +24,10 @@ impl<H> Queue<H> {
             (true, true) => self.cancel() || self.hand_back_oldest(),
             (true, false) => self.close_channel(),
             // Prefetch changes only with new consumers.
-            (false, _) => self.subscribe() || (self.needs_wider_window() && self.cancel()),
+            (false, _) => {
+                self.subscribe()
+                    || ((self.shortage.consumers_must_end || self.needs_wider_window()) && self.cancel())
+            }
         }
     }
 
@@ -77,12 +81,15 @@ impl<H> Queue<H> {
     fn subscribe(&mut self) -> bool {
         if !self.may_subscribe() {
             return false;
+        } else if !self.has_turn() {
+            return self.await_turn();
         }
         (self.subscription.phase, self.subscription.restarting) = (Phase::Opening, false);
         // Under an alarm, one failed message would fill a window of one.
         self.trial.running = self.trial.is_needed() && !self.broker.blocked;
         self.table.update_all(|entry| entry.in_window = false);
-        let (free_slots, most) = (self.free_slots(Need::Call), self.spec.limits.prefetch);
+        self.shortage.consumers_started();
+        let (free_slots, most) = (self.free_slots(Need::Call), self.max_prefetch());
         let (prefetch, redeclare) = match self.feed.demand_mut() {
             // It starts consumers all the time, and so declares again only after trouble.
             Some(demand) => (demand.start_consumers(free_slots, most), self.subscription.problem.is_some()),
@@ -94,7 +101,7 @@ impl<H> Queue<H> {
     fn needs_wider_window(&self) -> bool {
         self.feed.demand().is_some_and(|demand| {
             let started = self.table.counts().started_in_window;
-            demand.has_outgrown_window(self.free_slots(Need::Call), started, self.spec.limits.prefetch)
+            demand.has_outgrown_window(self.free_slots(Need::Call), started, self.max_prefetch())
         })
     }
 
@@ -132,7 +139,12 @@ impl<H> Queue<H> {
 /// Events.
 impl<H> Queue<H> {
     pub(super) fn delivered(&mut self, delivery: Delivery<H>) {
-        let Delivery { mut message, lane, redelivered, returns, undecodable, channel, handle, .. } = delivery;
+        let Delivery {
+            mut message, lane, redelivered, returns, undecodable, shortage, channel, handle, ..
+        } = delivery;
+        if !self.admit(shortage, returns) {
+            return;
+        }
         if let Some(selector) = &self.spec.id {
             message.select_id(selector);
         }

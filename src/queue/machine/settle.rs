@@ -43,7 +43,7 @@ impl<H> Queue<H> {
             if let Verdict::Retry { wait: Some(Wait { delay, queue }), .. } = *verdict {
                 raw.properties.expiration = (delay < queue).then(|| delay.millis().to_string().into());
             }
-            Some(Action::Copy(id, Box::new(raw), target(*verdict)))
+            Some(Action::Copy(id, Box::new(raw), entry.message.spooled.clone(), target(*verdict)))
         });
         self.actions.extend(action.flatten());
     }

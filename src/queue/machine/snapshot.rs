@@ -38,13 +38,23 @@ impl<H> Queue<H> {
             State::AppAway
         } else if self.subscription.standing_by {
             State::Standby
-        } else if phase != Phase::Open && !self.subscription.restarting && !on_demand {
+        } else if phase != Phase::Open
+            && !self.subscription.restarting
+            && !on_demand
+            && !self.waits_for_room()
+        {
             State::Disconnected
         } else if self.flow.is_braked() {
             State::Braked
         } else {
             State::Consuming
         }
+    }
+
+    /// Between consumers, because of a shortage.
+    fn waits_for_room(&self) -> bool {
+        (self.shortage.problem().is_some() || self.shortage.consumers_must_end)
+            && self.subscription.problem.is_none()
     }
 
     fn consuming_problem(&self) -> Option<&str> {
@@ -71,6 +81,7 @@ impl<H> Queue<H> {
             problems.extend(topology);
         }
         problems.extend(self.broker.problem.as_deref().or(self.table.copy_problem()));
+        problems.extend(self.shortage.problem());
         problems.dedup();
         (!problems.is_empty()).then(|| problems.join("; "))
     }

@@ -42,7 +42,7 @@ impl<H> Queue<H> {
             max_wait: self.deadlines.max_wait,
             free_slots,
             calls_in_flight: self.table.counts().calls,
-            app_is_failing: self.flow.is_braked() || self.trial.running,
+            app_is_failing: self.flow.is_braked() || self.trial.running || self.shortage.is_narrow(),
         })
     }
 

@@ -84,5 +84,7 @@ async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscription, S
     if topology.is_paused().await.map_err(failed)? {
         return Err(Subscribed::Paused);
     }
-    Subscription::open(&shared.broker.consuming, queue.clone(), prefetch).await.map_err(failed)
+    Subscription::open(&shared.broker.consuming, queue.clone(), prefetch, &shared.bodies)
+        .await
+        .map_err(failed)
 }

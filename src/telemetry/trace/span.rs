@@ -114,7 +114,7 @@ fn extract(sent: &TraceContext) -> Context {
 /// The trace of a message that came with none. It depends only on what copies keep, so every attempt
 /// on every replica finds the same.
 fn derived_trace(queue: &str, message: &Message) -> TraceId {
-    let Message { id, route, properties, body, .. } = message;
+    let Message { id, route, properties, .. } = message;
     // Beside the id, what tells apart the messages of a producer that repeats its ids.
     let parts: [&[u8]; _] = [
         queue.as_bytes(),
@@ -123,7 +123,7 @@ fn derived_trace(queue: &str, message: &Message) -> TraceId {
         &route.routing_key,
         properties.correlation_id.as_deref().unwrap_or_default(),
         &properties.timestamp.unwrap_or(0).to_be_bytes(),
-        &(body.len() as u64).to_be_bytes(),
+        &(message.body_len() as u64).to_be_bytes(),
     ];
     let mut hash = digest::Context::new(&digest::SHA256);
     for part in parts {

@@ -3,6 +3,7 @@
 mod broker_connection;
 mod control_port;
 mod logs;
+mod memory;
 mod pause;
 mod shutdown;
 mod traces;

@@ -15,7 +15,7 @@ mod wait;
 pub use amqp::{Client, Encoded};
 pub use app::{App, Reply, Request};
 pub use backstop::message::{Properties, RawMessage, Table, Value};
-pub use command::{Finished, backstop, memory_of, run_in, signal};
+pub use command::{Finished, backstop, memory_of, run_in, signal, with_ulimit};
 pub use http::{exchange, http, http_client};
 pub use listener::Address;
 pub use node::{Node, PrivateNode};

@@ -61,7 +61,14 @@ fn sent() -> impl Strategy<Value = Sent> {
             let route = Route { exchange, routing_key };
             (
                 method,
-                RawDelivery { tag, redelivered, route, properties: properties.into(), body: body.into() },
+                RawDelivery {
+                    tag,
+                    redelivered,
+                    route,
+                    properties: properties.into(),
+                    body,
+                    ..RawDelivery::default()
+                },
             )
         },
     )

@@ -1,0 +1,194 @@
+//! An HTTP body for the app. Large message bodies are read and encoded only as it is sent.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, SizeHint};
+use serde::Serialize;
+use serde_json::Value as Json;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use crate::message::{BodyEncoding, Message, SpooledBody};
+
+/// A multiple of three, for base64.
+const PIECE_BYTES: usize = 96 * 1024;
+
+#[derive(Default)]
+pub struct Payload {
+    /// Most have only this, and so allocate nothing.
+    next: Bytes,
+    rest: VecDeque<Part>,
+    len: usize,
+}
+
+enum Part {
+    Ready(Bytes),
+    Streamed(Box<Streamed>),
+}
+
+struct Streamed {
+    source: Source,
+    encoding: Option<BodyEncoding>,
+}
+
+enum Source {
+    Memory(Bytes),
+    File { body: Arc<SpooledBody>, offset: usize, reading: Option<JoinHandle<io::Result<Bytes>>> },
+}
+
+fn is_large(message: &Message) -> bool {
+    message.spooled.is_some() || message.body.len() > PIECE_BYTES
+}
+
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self { len: bytes.len(), next: bytes, rest: VecDeque::new() }
+    }
+}
+
+impl Payload {
+    /// The message's body, byte for byte.
+    pub(super) fn raw(message: &Message) -> Self {
+        if is_large(message) { Self::streamed(message, None) } else { message.body.clone().into() }
+    }
+
+    fn streamed(message: &Message, encoding: Option<BodyEncoding>) -> Self {
+        let source = match message.spooled.clone() {
+            Some(body) => Source::File { body, offset: 0, reading: None },
+            None => Source::Memory(message.body.clone()),
+        };
+        Self {
+            next: Bytes::new(),
+            rest: [Part::Streamed(Box::new(Streamed { source, encoding }))].into(),
+            len: encoding.map_or(message.body_len(), |encoding| encoding.encoded_len(message.body_len())),
+        }
+    }
+
+    /// The bytes that are still to be sent.
+    pub fn remaining(&self) -> usize {
+        self.len
+    }
+
+    pub fn append(&mut self, more: impl Into<Self>) {
+        let Self { next, rest, len } = more.into();
+        if self.len == 0 {
+            self.next = next;
+        } else if !next.is_empty() {
+            self.rest.push_back(Part::Ready(next));
+        }
+        self.rest.extend(rest);
+        self.len += len;
+    }
+}
+
+/// Writes the JSON forms of messages.
+#[derive(Default)]
+pub(super) struct JsonWriter {
+    written: Payload,
+    /// What follows that.
+    text: Vec<u8>,
+}
+
+impl JsonWriter {
+    pub fn len(&self) -> usize {
+        self.written.len + self.text.len()
+    }
+
+    pub fn push(&mut self, byte: u8) {
+        self.text.push(byte);
+    }
+
+    /// Adds `prefix` and the object that `extend` makes of the form, if the whole stays under `max_bytes`.
+    pub fn add<T: Serialize>(
+        &mut self,
+        prefix: Option<u8>,
+        (queue, message): (&str, &Message),
+        max_bytes: usize,
+        extend: impl FnOnce(Json) -> T,
+    ) -> bool {
+        let is_large = is_large(message);
+        let form = if is_large { message.to_json_without_body(queue) } else { message.to_json(queue) };
+        let before = self.text.len();
+        self.text.extend(prefix);
+        let is_written = serde_json::to_writer(&mut self.text, &extend(form)).is_ok();
+        let body = is_large.then(|| {
+            let encoding = message.body_encoding();
+            // In place of the closing brace.
+            self.text.pop();
+            self.text.extend(format!(",\"{}\":\"", encoding.field()).bytes());
+            let mut body = Payload::streamed(message, Some(encoding));
+            body.append(Bytes::from_static(b"\"}"));
+            body
+        });
+        let fits = is_written && self.len() + body.as_ref().map_or(0, Payload::remaining) < max_bytes;
+        if !fits {
+            self.text.truncate(before);
+        } else if let Some(body) = body {
+            self.written.append(Bytes::from(std::mem::take(&mut self.text)));
+            self.written.append(body);
+        }
+        fits
+    }
+
+    pub fn finish(mut self) -> Payload {
+        self.written.append(Bytes::from(self.text));
+        self.written
+    }
+}
+
+impl Source {
+    /// An empty piece is the end.
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
+        match self {
+            Self::Memory(body) => Poll::Ready(Ok(body.split_to(PIECE_BYTES.min(body.len())))),
+            Self::File { body, offset, .. } if *offset == body.size() => Poll::Ready(Ok(Bytes::new())),
+            Self::File { body, offset, reading } => {
+                let read = reading.get_or_insert_with(|| {
+                    let (body, offset) = (body.clone(), *offset);
+                    let mut piece = vec![0; PIECE_BYTES.min(body.size() - offset)];
+                    spawn_blocking(move || body.file.read(&mut piece, offset).map(|()| piece.into()))
+                });
+                let read = ready!(Pin::new(read).poll(cx));
+                *reading = None;
+                Poll::Ready(read?.inspect(|piece| *offset += piece.len()))
+            }
+        }
+    }
+}
+
+impl Body for Payload {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Self { next, rest, len } = self.get_mut();
+        let mut data = std::mem::take(next);
+        while data.is_empty() {
+            data = match rest.front_mut() {
+                None => return Poll::Ready(None),
+                Some(Part::Ready(bytes)) => std::mem::take(bytes),
+                Some(Part::Streamed(streamed)) => {
+                    let piece = ready!(streamed.source.poll_piece(cx))?;
+                    streamed.encoding.map_or_else(|| piece.clone(), |encoding| encoding.encode(&piece).into())
+                }
+            };
+            if data.is_empty() {
+                rest.pop_front();
+            }
+        }
+        *len = len.saturating_sub(data.len());
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.len == 0
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.len as u64)
+    }
+}
