@@ -17,10 +17,14 @@ RUN mkdir src && touch src/lib.rs && cargo build --release --locked --lib
 COPY src src
 # Cargo goes by modification times, and COPY keeps those of the checkout.
 RUN touch src/lib.rs && cargo build --release --locked && cp target/*/release/backstop /backstop
+RUN mkdir -p /rootfs/tmp && chmod 1777 /rootfs/tmp
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /backstop /usr/local/bin/backstop
+# Bodies past maxBufferedBytes go here. As a volume, it can be written under a read-only root.
+COPY --from=build /rootfs /
+VOLUME /tmp
 ENV PATH=/usr/local/bin:/usr/bin:/bin
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532

@@ -39,6 +39,8 @@ services:
       BACKSTOP_BROKER_URL: amqp://demo:demo@rabbitmq:5672
     volumes:
       - ../examples/backstop.yaml:/etc/backstop/backstop.yaml:ro
+      # Bodies past maxBufferedBytes. A tmpfs would count as memory.
+      - /tmp
     read_only: true
     cap_drop: [ALL]
     # Longer than shutdownTimeout, so that calls in flight can finish.

@@ -78,6 +78,7 @@ check_contents() {
     expect "command" "$(configured Entrypoint) $(configured Cmd)" "[/usr/local/bin/backstop] [run]"
     expect "files, and so no shell" "$(cd "$root" && find . ! -type d | sort | xargs)" \
         "./etc/ssl/certs/ca-certificates.crt ./usr/local/bin/backstop"
+    expect "the place for bodies" "$(stat --format %a "$root/tmp") $(configured Volumes)" "1777 map[/tmp:{}]"
     openssl x509 -noout -in "$root/etc/ssl/certs/ca-certificates.crt" || fail "no CA certificates"
     expect "symbol tables" "$(readelf --sections "$root/usr/local/bin/backstop" | grep -c SYMTAB)" 0
     bytes=$(du --summarize --bytes "$root" | cut -f 1)

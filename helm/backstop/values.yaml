@@ -21,7 +21,7 @@ sidecar:
   # Make the pod unready while a queue is not consumed. A broker outage then takes the app's own
   # API out of its Service.
   readinessProbe: false
-  # Each queue holds up to twice its prefetch of messages in memory.
+  # Allow twice config.maxBufferedBytes, and more if the app publishes large messages.
   resources: # {additionalProperties: true}
     requests: {cpu: 50m, memory: 64Mi}
     limits: {cpu: 1, memory: 256Mi}

@@ -16,7 +16,7 @@ def services():
 
 
 def mounts(service):
-    return {mount["target"]: mount["source"] for mount in service["volumes"]}
+    return {mount["target"]: mount.get("source") for mount in service["volumes"]}
 
 
 def test_ports_are_published_on_loopback_only(services):
@@ -28,6 +28,11 @@ def test_the_files_that_it_builds_and_runs_exist(services):
     build, app = services["backstop"]["build"], services["app"]
     assert Path(build["context"], build["dockerfile"]).is_file()
     assert Path(mounts(app)[app["command"][1]]).is_file()
+
+
+def test_large_bodies_have_a_place_on_disk(services):
+    types = {m["target"]: m["type"] for m in services["backstop"]["volumes"]}
+    assert types["/tmp"] == "volume"
 
 
 def test_the_sidecar_logs_in_as_the_brokers_user(services):

@@ -157,13 +157,17 @@ def test_every_workload_value_reaches_the_deployment():
     assert {key: fields.get(key) for key in given} == given
 
 
-def test_a_purge_has_somewhere_to_write():
+@pytest.mark.parametrize(
+    ("variable", "volume"),
+    [("BACKSTOP_BACKUP_DIR", "backstop-backups"), ("TMPDIR", "backstop-spool")],
+)
+def test_a_purge_and_large_bodies_have_somewhere_to_write(variable, volume):
     rendered = render()
     sidecar = rendered.container("backstop")
-    mount = named(sidecar["volumeMounts"], "backstop-backups")
-    assert named(sidecar["env"], "BACKSTOP_BACKUP_DIR")["value"] == mount["mountPath"]
+    mount = named(sidecar["volumeMounts"], volume)
+    assert named(sidecar["env"], variable)["value"] == mount["mountPath"]
     assert not mount.get("readOnly")
-    assert "emptyDir" in named(rendered.pod["volumes"], "backstop-backups")
+    assert "emptyDir" in named(rendered.pod["volumes"], volume)
 
 
 def test_the_sidecar_takes_more_variables_and_mounts():

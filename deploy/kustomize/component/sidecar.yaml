@@ -7,7 +7,7 @@ spec:
     metadata:
       annotations:
         # An emptyDir would otherwise keep the cluster autoscaler from removing the node.
-        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: backstop-backups
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: backstop-backups,backstop-spool
     spec:
       # shutdownTimeout plus 10 s. This fits timeouts of up to 60 s; patch it for longer ones.
       terminationGracePeriodSeconds: 75
@@ -22,6 +22,8 @@ spec:
               value: /etc/backstop/backstop.yaml
             - name: BACKSTOP_BACKUP_DIR
               value: /var/backups/backstop
+            - name: TMPDIR
+              value: /var/spool/backstop
           ports:
             - name: backstop
               containerPort: 9871
@@ -55,6 +57,9 @@ spec:
               readOnly: true
             - name: backstop-backups
               mountPath: /var/backups/backstop
+            # Bodies past maxBufferedBytes.
+            - name: backstop-spool
+              mountPath: /var/spool/backstop
             - name: backstop-secrets
               mountPath: /etc/backstop/secrets
               readOnly: true
@@ -62,6 +67,8 @@ spec:
         - name: backstop-settings
           configMap: {name: backstop}
         - name: backstop-backups
+          emptyDir: {}
+        - name: backstop-spool
           emptyDir: {}
         - name: backstop-secrets
           secret: {secretName: backstop}

@@ -15,7 +15,7 @@ backstop-sidecar: {{ include "backstop.name" . | quote }}
 {{- define "backstop.podAnnotations" -}}
 checksum/backstop: {{ include "backstop.settings" . | sha256sum | quote }}
 {{- /* An emptyDir would otherwise keep the cluster autoscaler from removing the node. */}}
-cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: backstop-backups
+cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: backstop-backups,backstop-spool
 {{- end }}
 
 {{/* The whole drain, and time for the app and then the sidecar to exit. */}}
@@ -68,6 +68,8 @@ the app at the same moment; without this pause the app could vanish before the d
       value: /etc/backstop/backstop.yaml
     - name: BACKSTOP_BACKUP_DIR
       value: /var/backups/backstop
+    - name: TMPDIR
+      value: /var/spool/backstop
     {{- if .Values.secrets.brokerUrl.name }}
     - name: BACKSTOP_BROKER_URL
       valueFrom:
@@ -109,6 +111,9 @@ the app at the same moment; without this pause the app could vanish before the d
     {{- /* A purge of dead letters first writes them to a file. */}}
     - name: backstop-backups
       mountPath: /var/backups/backstop
+    {{- /* Bodies past maxBufferedBytes. */}}
+    - name: backstop-spool
+      mountPath: /var/spool/backstop
     {{- if include "backstop.secretSources" . }}
     - name: backstop-secrets
       mountPath: /etc/backstop/secrets
@@ -127,6 +132,8 @@ the app at the same moment; without this pause the app could vanish before the d
   configMap: {name: {{ include "backstop.name" . | quote }}}
   {{- end }}
 - name: backstop-backups
+  emptyDir: {}
+- name: backstop-spool
   emptyDir: {}
 {{- with include "backstop.secretSources" . }}
 - name: backstop-secrets
