@@ -17,6 +17,7 @@ pub enum Fault {
     GoSilent,
     AcceptAndNeverAnswer,
     MemoryAlarm,
+    MemoryCap,
     DeleteDlq,
     DeleteWaitingQueue,
     DeleteDueQueue,
@@ -42,6 +43,7 @@ impl Fault {
         GoSilent,
         AcceptAndNeverAnswer,
         MemoryAlarm,
+        MemoryCap,
         DeleteDlq,
         DeleteWaitingQueue,
         DeleteDueQueue,
@@ -94,6 +96,7 @@ impl Rig {
             GoSilent => self.silence(false, "no heartbeat"),
             AcceptAndNeverAnswer => self.silence(true, "no answer"),
             MemoryAlarm => self.memory_alarm(victim),
+            MemoryCap => self.memory_cap(),
             DeleteDlq => self.delete_emptied(queue, &format!("{queue}.dlq")),
             DeleteWaitingQueue => {
                 self.delete_emptied(queue, &format!("{queue}.retry.{}", DELAYS[victim % 2]))

@@ -7,6 +7,7 @@ mod app_process;
 mod inject;
 mod ledger;
 mod load;
+mod memory_cap;
 mod no_copies;
 mod publishing;
 mod resubscribing;
