@@ -159,6 +159,11 @@ impl Backlog {
         }
     }
 
+    /// Whether a new message would have to wait, whatever its key.
+    pub(super) fn blocks_every_key(&self) -> bool {
+        matches!(&self.0, Kind::Keys(keys) if keys.blocks_every_key())
+    }
+
     pub(super) fn timers(&self) -> [Option<Instant>; 2] {
         match &self.0 {
             Kind::Lanes(lanes) => lanes.timers(),

@@ -6,6 +6,7 @@ mod narrow;
 mod requests;
 mod settle;
 mod snapshot;
+mod stall;
 mod start;
 
 use std::collections::VecDeque;
@@ -37,6 +38,7 @@ pub struct Queue<H> {
     app: AppHealth,
     trial: Trial,
     shortage: ShortageState,
+    gave_up_hand_back_at: Option<Instant>,
     receipts: Receipts,
     /// Decided, and not yet polled.
     actions: VecDeque<Action<H>>,
@@ -72,6 +74,7 @@ impl<H> Queue<H> {
             app: AppHealth::new(feed.demand().is_none(), now.instant),
             trial: Trial::new(spec.limits.prefetch),
             shortage: ShortageState::new(),
+            gave_up_hand_back_at: None,
             actions: VecDeque::new(),
             spec,
             now,
@@ -128,6 +131,7 @@ impl<H> Queue<H> {
             self.shortage.widens_at(),
             Some(self.subscription.open_at),
             self.wait_limit(),
+            self.stalls_for_room_at(),
             self.gathers_until(),
         ];
         let demand = self.feed.demand().into_iter().flat_map(|demand| demand.timers());

@@ -19,7 +19,8 @@ pub(super) const TURN: Duration = Duration::from_millis(500);
 pub(super) enum Turn {
     NotNeeded,
     Needed,
-    Awaited,
+    /// With when the queue last had something to do meanwhile.
+    Awaited(Instant),
     Until(Instant),
 }
 
@@ -48,7 +49,7 @@ impl ShortageState {
     }
 
     pub fn problem(&self) -> Option<&str> {
-        let waiting = (self.turn == Turn::Awaited).then_some("waiting for room in maxBufferedBytes");
+        let waiting = matches!(self.turn, Turn::Awaited(_)).then_some("waiting for room in maxBufferedBytes");
         self.current.as_ref().map(|(problem, _)| problem.as_str()).or(waiting)
     }
 

@@ -36,18 +36,20 @@ pub enum State {
     AppAway,
     Paused,
     Standby,
+    Stalled,
     #[default]
     Disconnected,
     Draining,
 }
 
 impl State {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Consuming,
         Self::Braked,
         Self::AppAway,
         Self::Paused,
         Self::Standby,
+        Self::Stalled,
         Self::Disconnected,
         Self::Draining,
     ];
@@ -59,6 +61,7 @@ impl State {
             Self::AppAway => "app_away",
             Self::Paused => "paused",
             Self::Standby => "standby",
+            Self::Stalled => "stalled",
             Self::Disconnected => "disconnected",
             Self::Draining => "draining",
         }

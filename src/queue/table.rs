@@ -62,12 +62,19 @@ pub(super) struct Attempt {
 }
 
 pub(super) struct Copying {
-    pub in_flight: bool,
-    /// When the try in flight counts as slow, or else when the next one starts.
-    pub timer: Option<Instant>,
+    /// When the next try starts. `None` while one is in flight.
+    pub retry_at: Option<Instant>,
+    /// When it will count as stuck. `None` once it does.
+    pub stuck_at: Option<Instant>,
     pub backoff: Backoff,
     pub failed_before: bool,
     pub problem: Option<String>,
+}
+
+impl Copying {
+    pub fn is_stuck(&self) -> bool {
+        self.stuck_at.is_none()
+    }
 }
 
 impl<H> Entry<H> {
@@ -90,6 +97,10 @@ impl<H> Entry<H> {
         }
     }
 
+    pub fn is_handed_back(&self) -> bool {
+        matches!(self.state, MessageState::Settling { verdict: Verdict::HandBack { .. }, .. })
+    }
+
     pub fn copying(&self) -> Option<&Copying> {
         match &self.state {
             MessageState::Settling { copy, .. } => copy.as_ref(),
@@ -100,7 +111,7 @@ impl<H> Entry<H> {
     fn timer(&self) -> Option<Instant> {
         match self.state {
             MessageState::Leased { until, .. } => Some(until),
-            _ => self.copying()?.timer,
+            _ => self.copying().and_then(|copy| copy.retry_at.into_iter().chain(copy.stuck_at).min()),
         }
     }
 }
@@ -118,11 +129,23 @@ pub(super) struct MessageCounts {
     pub started_in_window: usize,
     pub failing_copies: usize,
     pub copies_near_delivery_limit: usize,
+    pub stuck: StuckCounts,
+}
+
+/// Messages whose copy is stuck.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct StuckCounts {
+    pub all: usize,
+    pub moves: usize,
+    pub near_delivery_limit: usize,
+    /// Those that take a prefetch slot of each lane.
+    pub in_source_window: usize,
+    pub in_due_window: usize,
 }
 
 impl MessageCounts {
     fn add<H>(&mut self, entry: &Entry<H>, step: isize) {
-        use MessageState::{InCall, Leased, Settling, Waiting};
+        use MessageState::{InCall, Leased, Waiting};
         let count = |count: &mut usize, applies: bool| {
             *count = count.wrapping_add_signed(step * isize::from(applies))
         };
@@ -135,13 +158,18 @@ impl MessageCounts {
         count(&mut self.isolated_calls, heads_call && entry.message.history.isolated);
         count(&mut self.leases, matches!(state, Leased { .. }));
         count(&mut self.leases_under_brake, matches!(state, Leased { under_brake: true, .. }));
-        count(
-            &mut self.moves,
-            entry.must_move && matches!(state, Settling { verdict: Verdict::HandBack { .. }, .. }),
-        );
+        count(&mut self.moves, entry.must_move && entry.is_handed_back());
         count(&mut self.started_in_window, entry.in_window && !waits);
         count(&mut self.failing_copies, copying.is_some_and(|copy| copy.problem.is_some()));
         count(&mut self.copies_near_delivery_limit, copying.is_some() && entry.near_delivery_limit());
+        if copying.is_some_and(Copying::is_stuck) {
+            let in_window = |lane| entry.in_window && !entry.stale && entry.lane == lane;
+            count(&mut self.stuck.all, true);
+            count(&mut self.stuck.moves, entry.must_move && entry.is_handed_back());
+            count(&mut self.stuck.near_delivery_limit, entry.near_delivery_limit());
+            count(&mut self.stuck.in_source_window, in_window(Lane::Source));
+            count(&mut self.stuck.in_due_window, in_window(Lane::Due));
+        }
     }
 }
 

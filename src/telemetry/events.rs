@@ -105,6 +105,7 @@ impl QueueEvents {
         match (state, problem) {
             // The moment before the first connection, or between two consumers.
             (State::Disconnected | State::AppAway, None) => debug!(queue, state = token, "queue state"),
+            (State::Stalled, _) => error!(queue, state = token, problem, "queue state"),
             (_, None) => info!(queue, state = token, "queue state"),
             _ => warn!(queue, state = token, problem, "queue state"),
         }

@@ -119,6 +119,32 @@ tests:
       - {alertname: BackstopAppAway, eval_time: 3m, exp_alerts: []}
       - {alertname: BackstopAppAway, eval_time: 10m, exp_alerts: []}
 
+  # BackstopStalled
+  - name: a stall lasts, with a short break
+    interval: 1m
+    input_series:
+      - series: backstop_state{namespace="shop", queue="orders", instance="a", state="stalled"}
+        values: 0x4 1x4 0 1x4
+      - series: backstop_state{namespace="shop", queue="orders", instance="b", state="stalled"}
+        values: 0x15
+    alert_rule_test:
+      - alertname: BackstopStalled
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, queue: orders, instance: a, state: stalled}
+            exp_annotations:
+              summary: 'orders: a has messages and cannot move them'
+              runbook: docs/alerts.md#backstopstalled
+
+  - name: a stall ends by itself
+    interval: 1m
+    input_series:
+      - series: backstop_state{namespace="shop", queue="orders", instance="a", state="stalled"}
+        values: 0x4 1x1 0x8
+    alert_rule_test:
+      - {alertname: BackstopStalled, eval_time: 7m, exp_alerts: []}
+      - {alertname: BackstopStalled, eval_time: 10m, exp_alerts: []}
+
   # BackstopBrokerDisconnected
   - name: one replica cannot connect
     interval: 1m

@@ -142,12 +142,29 @@ impl World {
             let is_asked = self.scenario.mode != Mode::Pull || !replica.pulls.is_empty();
             let has_work = is_asked && (has_ready || snapshot.unacked > 0);
             let works = snapshot.in_flight + snapshot.leased > 0;
-            let says_why =
-                snapshot.problem.is_some() || matches!(snapshot.state, State::Paused | State::Standby);
+            let has_problem = snapshot.problem.is_some();
+            // A problem alone will do while new messages could get past those that it holds.
+            let holds_others_up = has_ready || self.scenario.mode == Mode::Ordered(Order::Whole);
+            let says_why = matches!(snapshot.state, State::Paused | State::Standby)
+                || (has_problem && !(snapshot.state.is_ready() && holds_others_up));
             if !has_work || works || says_why || self.faults.contains(&(Fault::SilentConnection, index)) {
                 replica.silent_since = None;
             } else {
                 assert!(next - *replica.silent_since.get_or_insert(self.now) < STALL, "a silent stall");
+            }
+
+            let stops_copies = |&(fault, struck): &(Fault, usize)| {
+                matches!(fault, Fault::Alarm | Fault::RefusedCopies | Fault::SizeLimit | Fault::NoRoom)
+                    || (fault, struck) == (Fault::LostConnection, index)
+            };
+            assert!(snapshot.state != State::Stalled || has_problem, "stalled with no cause");
+            if snapshot.state != State::Stalled || self.faults.iter().any(stops_copies) {
+                replica.falsely_stalled_since = None;
+            } else {
+                assert!(
+                    next - *replica.falsely_stalled_since.get_or_insert(self.now) < STALL,
+                    "a false stall"
+                );
             }
         }
     }

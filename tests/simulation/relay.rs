@@ -21,6 +21,8 @@ pub struct Replica {
     subscribed: bool,
     /// Since when it has had work, done none, and given no reason.
     pub silent_since: Option<Instant>,
+    /// Since when it has been `stalled` though the broker takes copies.
+    pub falsely_stalled_since: Option<Instant>,
     /// The calls in flight, by their number in the ledger, and whether each is isolated.
     pub calls: BTreeMap<usize, bool>,
     pub leases: BTreeSet<DeliveryId>,
@@ -150,7 +152,9 @@ impl World {
             return self
                 .later(replica, Duration::from_millis(500), move |it| it.copy(replica, id, raw, target));
         }
-        let refused = self.has(Fault::RefusedCopies, replica) || self.has(Fault::LostConnection, replica);
+        let too_large = self.has(Fault::SizeLimit, replica) && number(&raw.properties).is_multiple_of(3);
+        let refused =
+            too_large || self.has(Fault::RefusedCopies, replica) || self.has(Fault::LostConnection, replica);
         if !refused {
             self.store(raw, target);
         }

@@ -37,6 +37,8 @@ pub enum Fault {
     Pause,
     Alarm,
     RefusedCopies,
+    /// The copies of every third message are refused.
+    SizeLimit,
     LostChannel,
     LostConnection,
     /// Acks seem to be written and never arrive, until the heartbeat ends the connection.
@@ -49,7 +51,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    const ALL: [Self; 12] = {
+    const ALL: [Self; 13] = {
         use Fault::*;
         [
             AppAway,
@@ -58,6 +60,7 @@ impl Fault {
             Pause,
             Alarm,
             RefusedCopies,
+            SizeLimit,
             LostChannel,
             LostConnection,
             SilentConnection,
@@ -68,7 +71,7 @@ impl Fault {
     };
 
     pub fn strikes_all(self) -> bool {
-        matches!(self, Self::AppFailing | Self::Pause | Self::Alarm | Self::RefusedCopies)
+        matches!(self, Self::AppFailing | Self::Pause | Self::Alarm | Self::RefusedCopies | Self::SizeLimit)
     }
 }
 

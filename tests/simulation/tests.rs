@@ -152,3 +152,14 @@ fn a_drain_does_not_wait_for_a_turn() {
     let ledger = World::run(Scenario { faults, slowest_call, concurrency: 1, ..plain });
     assert_eq!((ledger.hand_backs, ledger.accepted.len()), (1, 2));
 }
+
+#[test]
+fn a_redelivered_backlog_that_cannot_be_moved_is_called_where_it_is() {
+    let backlog = vec![Seeded { redelivered: true, ..GOOD }; 1000];
+    for (fault, moved) in [(Fault::RefusedCopies, 0), (Fault::SizeLimit, 666)] {
+        let faults = lasting(fault, 600);
+        let ledger = World::run(Scenario { faults, ..Scenario::plain(Mode::Push, backlog.clone()) });
+        assert_eq!((ledger.calls.len(), ledger.hand_backs), (1000, moved));
+        assert!(ledger.calls.last().unwrap().at < Duration::from_secs(20));
+    }
+}

@@ -151,6 +151,15 @@ groups:
           summary: '{{ $labels.queue }}: {{ $labels.instance }} cannot reach its app'
           runbook: docs/alerts.md#backstopappaway
 
+      - alert: BackstopStalled
+        # A consumer timeout gives the messages back, and so ends a stall for a moment.
+        expr: avg_over_time(backstop_state{state="stalled"}[3m]) > 0.5
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.queue }}: {{ $labels.instance }} has messages and cannot move them'
+          runbook: docs/alerts.md#backstopstalled
+
       - alert: BackstopBrokerDisconnected
         expr: backstop_broker_connected == 0
         for: 5m

@@ -84,6 +84,11 @@ impl Keys {
         self.admit();
     }
 
+    pub fn blocks_every_key(&self) -> bool {
+        let has_one_line = self.order == Order::Whole && !self.lines.is_empty();
+        has_one_line || self.lines.contains_key(&ANY_KEY) || !self.outside.is_empty()
+    }
+
     pub fn behind(&self, id: DeliveryId, key: Key) -> Option<usize> {
         let line = self.lines.get(&key).filter(|line| line.front().is_some_and(|first| first.id == id))?;
         Some(line.len() - 1 + self.outside.len())

@@ -65,7 +65,17 @@ impl<H> Queue<H> {
         Some(oldest.received_at + self.deadlines.max_wait)
     }
 
-    fn may_subscribe(&self) -> bool {
+    /// How many messages a lane's consumer may hold. One that follows demand grows to this.
+    pub(super) fn window(&self, _: Lane) -> usize {
+        if self.trial.running { 1 } else { self.max_prefetch() }
+    }
+
+    /// With more messages than this, no new consumers start.
+    pub(super) fn max_held(&self) -> usize {
+        2 * self.spec.limits.prefetch
+    }
+
+    pub(super) fn may_subscribe(&self) -> bool {
         let counts = self.table.counts();
         self.subscription.phase == Phase::Closed
             && self.subscription.open_at <= self.now.instant
@@ -74,7 +84,7 @@ impl<H> Queue<H> {
             && self.broker.connected
             // Each further delivery of such a message could be its last.
             && counts.copies_near_delivery_limit == 0
-            && counts.unacked <= 2 * self.spec.limits.prefetch
+            && counts.unacked <= self.max_held()
             && self.feed.demand().is_none_or(|demand| demand.wanted(self.free_slots(Need::Call)) > 0)
     }
 
@@ -93,7 +103,7 @@ impl<H> Queue<H> {
         let (prefetch, redeclare) = match self.feed.demand_mut() {
             // It starts consumers all the time, and so declares again only after trouble.
             Some(demand) => (demand.start_consumers(free_slots, most), self.subscription.problem.is_some()),
-            None => (if self.trial.running { 1 } else { most }, true),
+            None => (self.window(Lane::Source), true),
         };
         self.act(Action::Subscribe { prefetch, redeclare })
     }

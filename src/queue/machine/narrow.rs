@@ -33,15 +33,18 @@ impl<H> Queue<H> {
     pub(super) fn has_turn(&self) -> bool {
         match self.shortage.turn {
             Turn::NotNeeded => true,
-            Turn::Needed | Turn::Awaited => false,
+            Turn::Needed | Turn::Awaited(_) => false,
             Turn::Until(end) => self.now.instant < end,
         }
     }
 
     /// The subscription stays closed meanwhile, so that the message it waits for can still be handed back.
     pub(super) fn await_turn(&mut self) -> bool {
-        std::mem::replace(&mut self.shortage.turn, Turn::Awaited) != Turn::Awaited
-            && self.act(Action::AwaitTurn(TURN))
+        let (was_awaited, counts) = (matches!(self.shortage.turn, Turn::Awaited(_)), self.table.counts());
+        if !was_awaited || counts.unacked > counts.stuck.all {
+            self.shortage.turn = Turn::Awaited(self.now.instant);
+        }
+        !was_awaited && self.act(Action::AwaitTurn(TURN))
     }
 
     pub(super) fn widen_when_due(&mut self) {

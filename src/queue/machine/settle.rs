@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Queue;
+use super::stall::STUCK_AFTER;
 use crate::backoff::Backoff;
 use crate::policy::{DeadReason, Verdict, Wait};
 use crate::queue::failure_route::target;
@@ -10,9 +11,6 @@ use crate::queue::table::{Copying, Entry, MessageState};
 use crate::queue::{Action, DeliveryId, Proof, Report, Response};
 
 const COPY_RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
-
-/// A queue with no leader neither confirms nor refuses.
-const SLOW_COPY: Duration = Duration::from_secs(5);
 
 /// Copies.
 impl<H> Queue<H> {
@@ -31,13 +29,13 @@ impl<H> Queue<H> {
         let action = self.table.update(id, |entry| {
             let MessageState::Settling { verdict, copy } = &mut entry.state else { return None };
             let copy = copy.get_or_insert(Copying {
-                in_flight: true,
-                timer: None,
+                retry_at: None,
+                stuck_at: Some(self.now.instant + STUCK_AFTER),
                 backoff: COPY_RETRIES,
                 failed_before: false,
                 problem: None,
             });
-            (copy.in_flight, copy.timer) = (true, Some(self.now.instant + SLOW_COPY));
+            copy.retry_at = None;
             let dead_reason = verdict.dead_reason().map(DeadReason::token);
             let mut raw = entry.message.copy(&self.spec.names.source, dead_reason);
             if let Verdict::Retry { wait: Some(Wait { delay, queue }), .. } = *verdict {
@@ -51,7 +49,7 @@ impl<H> Queue<H> {
     pub(super) fn copy_failed(&mut self, id: DeliveryId, error: String) {
         let report = self.table.update(id, |entry| {
             let MessageState::Settling { copy: Some(copy), .. } = &mut entry.state else { return None };
-            (copy.in_flight, copy.timer) = (false, Some(self.now.instant + copy.backoff.next_wait()));
+            copy.retry_at = Some(self.now.instant + copy.backoff.next_wait());
             copy.problem = Some(error.clone());
             let first_time = !std::mem::replace(&mut copy.failed_before, true);
             Some(Report::CopyFailed { message: entry.message.clone(), error, first_time })
@@ -60,16 +58,23 @@ impl<H> Queue<H> {
     }
 
     pub(super) fn copy_timer_fired(&mut self, id: DeliveryId) {
-        if self.table.get(id).and_then(Entry::copying).is_some_and(|copy| !copy.in_flight) {
-            return self.try_copy(id);
-        }
-        self.table.update(id, |entry| {
-            if let MessageState::Settling { verdict, copy: Some(copy) } = &mut entry.state {
+        let now = self.now.instant;
+        let retry_at = self.table.update(id, |entry| {
+            let MessageState::Settling { verdict, copy: Some(copy) } = &mut entry.state else { return None };
+            // A queue with no leader neither confirms nor refuses.
+            if copy.stuck_at.take_if(|at| *at <= now).is_some() && copy.problem.is_none() {
                 let queue = self.spec.names.queue(target(*verdict));
-                (copy.timer, copy.problem) =
-                    (None, Some(format!("the broker is slow to take a copy for {queue}")));
+                copy.problem = Some(format!("the broker is slow to take a copy for {queue}"));
             }
+            copy.retry_at
         });
+        // A try that is in flight may yet be stored, so its message is not called meanwhile.
+        if let Some(retry_at) = retry_at.flatten()
+            && !self.give_up_hand_back(id)
+            && retry_at <= now
+        {
+            self.try_copy(id);
+        }
     }
 }
 

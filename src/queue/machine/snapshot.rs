@@ -1,12 +1,25 @@
 //! Puts a queue's state and troubles into words.
 
 use super::Queue;
+use super::stall::Stall;
+use crate::message::Lane;
 use crate::queue::subscription::Phase;
 use crate::queue::{QueueSnapshot, State};
 
 const RESTING: &str = "the app left without serving a call; resting before a trial";
-const NEAR_DELIVERY_LIMIT: &str =
-    "not consuming until a failing copy succeeds, or the broker could delete its message";
+
+fn in_words(stall: Stall) -> &'static str {
+    match stall {
+        Stall::WindowFull(Lane::Source) => "messages with stuck copies fill the prefetch of the source queue",
+        Stall::WindowFull(Lane::Due) => "messages with stuck copies fill the prefetch of the due queue",
+        Stall::OrderBlocked => "all other messages wait in order behind a stuck copy",
+        Stall::TooManyHeld => "not consuming while so many messages have stuck copies",
+        Stall::NoRoom => "not consuming while another message is over the memory budget",
+        Stall::NearDeliveryLimit => {
+            "not consuming until a failing copy succeeds, or the broker could delete its message"
+        }
+    }
+}
 
 impl<H> Queue<H> {
     pub fn snapshot(&self) -> QueueSnapshot {
@@ -28,6 +41,8 @@ impl<H> Queue<H> {
             || (on_demand && (!self.broker.topology_ok || self.consuming_problem().is_some()));
         if self.is_draining() {
             State::Draining
+        } else if self.stall().is_some() {
+            State::Stalled
         } else if phase == Phase::Failing
             || (matches!(phase, Phase::Closed | Phase::Opening) && cannot_consume)
         {
@@ -58,21 +73,16 @@ impl<H> Queue<H> {
     }
 
     fn consuming_problem(&self) -> Option<&str> {
-        let counts = self.table.counts();
-        let held_up = counts.copies_near_delivery_limit > 0 && counts.failing_copies > 0;
         // A lost connection explains itself better.
-        held_up
-            .then_some(NEAR_DELIVERY_LIMIT)
-            .or(self.subscription.problem.as_deref())
-            .filter(|_| self.broker.connected)
+        self.subscription.problem.as_deref().filter(|_| self.broker.connected)
     }
 
     fn problem(&self, state: State) -> Option<String> {
         if self.subscription.phase == Phase::Failing {
             return self.subscription.problem.clone();
         }
-        let mut problems = Vec::new();
         let topology = self.broker.topology_problem.as_deref();
+        let mut problems = Vec::from_iter(self.stall().filter(|_| state == State::Stalled).map(in_words));
         if matches!(state, State::Disconnected | State::AppAway) {
             let app =
                 self.app.problem.as_deref().or(self.trial.is_resting(self.now.instant).then_some(RESTING));

@@ -57,7 +57,7 @@ impl<H> Queue<H> {
     fn start_with(&mut self, head: Waiting) -> bool {
         // Only consuming ends a broker's alarm, so then a redelivery is called where it is. The
         // block shows only after a publish; half the window stays free for that case.
-        if head.need == Need::Move && !self.broker.blocked {
+        if head.need == Need::Move && self.can_move() {
             let has_room = self.table.counts().moves < self.spec.limits.prefetch.div_ceil(2);
             if has_room {
                 self.backlog.start(head);

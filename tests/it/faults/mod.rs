@@ -12,6 +12,7 @@ mod no_copies;
 mod publishing;
 mod resubscribing;
 mod rig;
+mod stalls;
 
 use inject::Fault;
 use rig::Rig;

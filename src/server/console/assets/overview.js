@@ -16,6 +16,7 @@ const STATES = {
   app_away: ["The app is away", "error"],
   paused: ["Paused", "warning"],
   standby: ["Standing by", ""],
+  stalled: ["Stalled", "error"],
   disconnected: ["Disconnected", "error"],
   draining: ["Draining", "warning"],
 };
