@@ -18,7 +18,7 @@ pub mod wire;
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -142,6 +142,8 @@ pub struct History {
     pub unbatched: bool,
     /// Deliveries cut short since the last attempt.
     pub interruptions: u64,
+    /// When its `expiration` ends, if it was handed back before its first attempt.
+    pub expires_at: Option<SystemTime>,
 }
 
 impl History {
@@ -155,6 +157,18 @@ impl History {
         self.detail = Some(clipped(detail.as_bytes(), MAX_DETAIL_BYTES));
         self.first_failed_at.get_or_insert(now);
         self.last_failed_at = Some(now);
+        self.expires_at = None;
+    }
+}
+
+impl Message {
+    /// When it expires, counted from `arrival`. `None` once it has had an attempt or a replay, or has that stamp.
+    pub fn unstamped_expiry(&self, arrival: SystemTime) -> Option<SystemTime> {
+        let History { retry_count: 0, replay_count: 0, expires_at: None, .. } = self.history else {
+            return None;
+        };
+        let millis = str::from_utf8(self.properties.expiration.as_ref()?).ok()?.parse().ok()?;
+        arrival.checked_add(Duration::from_millis(millis))
     }
 }
 

@@ -20,6 +20,7 @@ const ID: &str = "x-retry-id";
 const ISOLATED: &str = "x-retry-alone";
 const UNBATCHED: &str = "x-retry-unbatched";
 const INTERRUPTIONS: &str = "x-retry-interruptions";
+const EXPIRES_AT: &str = "x-retry-expires-at";
 const FIRST_FAILED_AT: &str = "x-first-failed-at";
 const LAST_FAILED_AT: &str = "x-last-failed-at";
 const EXCHANGE: &str = "x-original-exchange";
@@ -64,8 +65,17 @@ const ACQUIRED_COUNT: &str = "x-acquired-count";
 
 /// Whether a header of this name is taken off on arrival, or changes from attempt to attempt.
 pub fn is_stamp(name: &str) -> bool {
-    let others =
-        [ISOLATED, UNBATCHED, INTERRUPTIONS, EXPIRATION, PRIORITY, USER_ID, DELIVERY_COUNT, ACQUIRED_COUNT];
+    let others = [
+        ISOLATED,
+        UNBATCHED,
+        INTERRUPTIONS,
+        EXPIRES_AT,
+        EXPIRATION,
+        PRIORITY,
+        USER_ID,
+        DELIVERY_COUNT,
+        ACQUIRED_COUNT,
+    ];
     let mut all = SUMMARY
         .into_iter()
         .chain(others)
@@ -115,6 +125,7 @@ impl Message {
             history = History { replay_count: history.replay_count, ..History::default() };
         }
         history.interruptions = history.interruptions.saturating_add(returns);
+        history.expires_at = history.expires_at.filter(|_| ours);
 
         let mut own = |name| properties.take_header(name).filter(|_| ours);
         let mut short = |name| own(name)?.as_bytes().filter(|bytes| bytes.len() <= MAX_SHORT_BYTES).cloned();
@@ -171,6 +182,8 @@ impl Message {
             UNBATCHED,
             (self.history.unbatched && dead_reason.is_none()).then_some(Value::Bool(true)),
         );
+        let expires_at = self.history.expires_at.filter(|_| dead_reason.is_none());
+        copy.set_header(EXPIRES_AT, expires_at.map(|at| Value::text(rfc3339(at))));
         RawMessage { properties: copy, body: self.body.clone() }
     }
 }
@@ -205,6 +218,7 @@ fn take_history(properties: &mut Properties) -> History {
         detail,
         first_failed_at: time(FIRST_FAILED_AT),
         last_failed_at: time(LAST_FAILED_AT),
+        expires_at: time(EXPIRES_AT),
         replay_count,
         isolated: properties.take_header(ISOLATED) == Some(Value::Bool(true)),
         unbatched: properties.take_header(UNBATCHED) == Some(Value::Bool(true)),

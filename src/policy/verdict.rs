@@ -180,6 +180,7 @@ impl Policy {
             // Not on arrival, so that an ordered queue's messages reach the DLQ in order.
             Checkpoint::Start { returns } if returns >= MAX_INTERRUPTIONS => DeadReason::Interrupted,
             Checkpoint::Start { .. } if self.is_too_old(history, now) => DeadReason::TooOld,
+            Checkpoint::Start { .. } if history.expires_at.is_some_and(|at| at < now) => DeadReason::TooOld,
             Checkpoint::Skip => DeadReason::Skipped,
             _ => return None,
         };

@@ -59,6 +59,7 @@ impl DeadLetter {
             replay_count: form.replay_count.unwrap_or(0),
             isolated: form.isolated.unwrap_or(false),
             unbatched: false,
+            expires_at: None,
             interruptions: form.interruptions.unwrap_or(0),
         };
         let message_id = properties.message_id.clone().filter(|id| !id.is_empty());

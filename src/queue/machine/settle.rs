@@ -1,5 +1,6 @@
 //! How a message leaves the table: acked on a proof of custody, or taken back by the broker.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Queue;
@@ -21,8 +22,21 @@ impl<H> Queue<H> {
 
     /// The copy is tried until the broker confirms it.
     pub(super) fn settle_by_copy(&mut self, id: DeliveryId, verdict: Verdict) {
+        if matches!(verdict, Verdict::HandBack { .. }) {
+            self.stamp_expiry(id);
+        }
         self.settle(id, verdict);
         self.try_copy(id);
+    }
+
+    /// The broker does not expire a copy, since it would delete it.
+    fn stamp_expiry(&mut self, id: DeliveryId) {
+        self.table.update(id, |entry| {
+            let arrival = self.now.wall - self.now.instant.saturating_duration_since(entry.received_at);
+            if let Some(at) = entry.message.unstamped_expiry(arrival) {
+                Arc::make_mut(&mut entry.message).history.expires_at = Some(at);
+            }
+        });
     }
 
     fn try_copy(&mut self, id: DeliveryId) {

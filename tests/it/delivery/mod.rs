@@ -5,6 +5,7 @@ mod app_calls;
 mod broker_policies;
 mod channels;
 mod copies;
+mod expiration;
 mod outages;
 mod policies;
 mod priorities;

@@ -31,7 +31,7 @@ export function moment(time) {
 const DEAD_REASONS = new Map([
   ["retries-exhausted", "Out of retries"],
   ["rejected", "Rejected by the app"],
-  ["too-old", "Older than maxAge"],
+  ["too-old", "Past maxAge or its expiration"],
   ["interrupted", "Interrupted too often"],
   ["undecodable", "Undecodable"],
   ["skipped", "Skipped by hand"],
