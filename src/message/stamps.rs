@@ -95,9 +95,12 @@ pub struct Arrival<'a> {
 }
 
 impl RawMessage {
-    /// How often a quorum queue has taken this delivery back.
+    /// How often a quorum queue has taken this delivery back. From 4.3, some returns raise only the second count.
     pub fn delivery_count(&self) -> Option<u64> {
-        self.properties.header(DELIVERY_COUNT)?.as_count()
+        [DELIVERY_COUNT, ACQUIRED_COUNT]
+            .into_iter()
+            .filter_map(|name| self.properties.header(name)?.as_count())
+            .max()
     }
 
     /// For a copy that goes to its source queue, which is the one place where a priority should count.
