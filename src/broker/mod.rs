@@ -2,6 +2,7 @@
 
 mod consume;
 mod error;
+mod inspect;
 mod management;
 mod publish;
 mod retention;

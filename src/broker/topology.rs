@@ -9,11 +9,15 @@ use lapin::types::{AMQPValue, FieldTable};
 use parking_lot::Mutex;
 
 use super::error::Error;
+use super::inspect::{QueueKind, QueueTraits};
 use super::transport::{Connection, Link};
 use crate::config::{Broadcast, Names, Queue, QueueType, Target};
 
 /// RabbitMQ 4 deletes a message after 20 deliveries by default, and 3.x reads "no limit" (-1) as 0.
 const DELIVERY_LIMIT: i32 = i32::MAX;
+
+const PASSIVE_DECLARE_PERMISSION: &str =
+    "RabbitMQ 4.2.6 and 4.3.0 need the configure permission even to look at a queue";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueueCounts {
@@ -29,6 +33,8 @@ pub struct Topology {
     ready: Mutex<HashSet<Target>>,
     /// A lock for each, so that one that does not answer holds up no other.
     declaring: Mutex<HashMap<Target, Arc<tokio::sync::Mutex<()>>>>,
+    /// With the token of the connection that found them.
+    source_traits: Mutex<Option<(String, QueueTraits)>>,
 }
 
 /// The queue that this connection consumes as the source: its own, for a broadcast.
@@ -38,7 +44,16 @@ pub(super) fn source_name(queue: &Queue, connection: &Connection) -> String {
 
 impl Topology {
     pub fn new(link: Link, queue: Arc<Queue>) -> Self {
-        Self { link, queue, ready: Mutex::default(), declaring: Mutex::default() }
+        let (ready, declaring, source_traits) = Default::default();
+        Self { link, queue, ready, declaring, source_traits }
+    }
+
+    pub(super) fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub(super) fn queue(&self) -> &Arc<Queue> {
+        &self.queue
     }
 
     pub fn names(&self) -> &Names {
@@ -56,6 +71,7 @@ impl Topology {
     /// Checks the source queue, then declares what is needed from the start.
     pub async fn prepare(&self) -> Result<(), Error> {
         self.prepare_source().await?;
+        self.source_traits().await?;
         for target in self.queue.first_targets() {
             self.ensure(target).await?;
         }
@@ -98,6 +114,45 @@ impl Topology {
             connection.bind_queue(source, &binding.exchange, key).await?;
         }
         Ok(())
+    }
+
+    /// Fails for a queue that cannot be a source. The broker is asked once on each connection.
+    pub(super) async fn source_traits(&self) -> Result<QueueTraits, Error> {
+        if let Some(traits) = self.known_source_traits() {
+            return Ok(traits);
+        }
+        let (connection, source) = (self.link.connection()?, self.queue.name());
+        let traits = QueueTraits::of(&connection, source).await?;
+        if traits.kind == QueueKind::Stream {
+            return Err(Error::Failed(format!(
+                "{source} is a stream, from which an ack removes nothing; use a quorum or a classic queue"
+            )));
+        }
+        if traits.auto_delete == Some(true) && self.queue.order().is_some() {
+            return Err(Error::Failed(format!(
+                "{source} is auto-delete, so the broker would delete it when one replica passes it to \
+                 the next; declare an ordered queue without auto-delete"
+            )));
+        }
+        *self.source_traits.lock() = Some((connection.token.clone(), traits));
+        Ok(traits)
+    }
+
+    pub(super) fn known_source_traits(&self) -> Option<QueueTraits> {
+        if self.queue.broadcast().is_some() {
+            return Some(QueueTraits::own(QueueKind::Classic));
+        }
+        let connection = self.link.connection().ok()?;
+        self.source_traits.lock().as_ref().filter(|(token, _)| *token == connection.token).map(|it| it.1)
+    }
+
+    pub(super) fn note_that_consumers_compete(&self) {
+        self.source_traits.lock().iter_mut().for_each(|(_, traits)| traits.consumers_compete = true);
+    }
+
+    /// For when the source queue may have been replaced.
+    pub(super) fn forget_source_traits(&self) {
+        *self.source_traits.lock() = None;
     }
 
     pub fn is_ready(&self, target: Target) -> bool {
@@ -165,6 +220,9 @@ impl Topology {
                 consumers: queue.consumer_count().into(),
             })),
             Err(Error::NotFound(_)) => Ok(None),
+            Err(Error::Failed(refusal)) if refusal.contains("ACCESS_REFUSED - configure access") => {
+                Err(Error::Failed(format!("{refusal}; {PASSIVE_DECLARE_PERMISSION}")))
+            }
             Err(error) => Err(error),
         }
     }
@@ -179,7 +237,10 @@ impl Topology {
 
     pub async fn count_source(&self) -> Result<QueueCounts, Error> {
         let source = &source_name(&self.queue, &*self.link.connection()?);
-        self.count(source).await?.ok_or_else(|| Error::NotFound(format!("queue {source} does not exist")))
+        self.count(source).await?.ok_or_else(|| {
+            self.forget_source_traits();
+            Error::NotFound(format!("queue {source} does not exist"))
+        })
     }
 
     /// The counts of one of Backstop's own queues, which is declared again if it is gone.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{DeliveryId, Proof, Receipt, Recipient, RequestId, Target};
-use crate::message::{Message, RawMessage, SpooledBody};
+use crate::message::{Lane, Message, RawMessage, SpooledBody};
 use crate::policy::Verdict;
 
 /// The comments name the event that follows.
@@ -18,6 +18,14 @@ pub enum Action<H> {
     },
     /// `TurnCame`, once no body is over the budget. No other queue gets a turn for this long afterwards.
     AwaitTurn(Duration),
+    /// Changes the prefetch of one lane of the open subscription, with no event. The latest wins, and
+    /// nothing that was delivered goes back.
+    ///
+    /// If the lane has `held` unacked when the broker makes the change, it afterwards has at most
+    /// `prefetch` plus those of the `held` that are still unacked. So acking them earns no message.
+    /// A quorum queue from 3.11 mostly counts them against `prefetch`, and then sends fewer at first.
+    #[allow(dead_code)]
+    SetPrefetch(Lane, usize),
     /// `Unsubscribed`.
     Cancel,
     /// `CallEnded`, `NotSent` or `IsolationBusy`, for each message.

@@ -163,6 +163,7 @@ impl Driver<'_> {
             Action::AwaitTurn(length) => {
                 self.tasks.push(context.shared.bodies.take_turn(length).map(|()| Event::TurnCame).boxed());
             }
+            Action::SetPrefetch(lane, prefetch) => self.consumers.set_prefetch(lane, prefetch),
             Action::Cancel => self.consumers.cancel(),
             Action::Call(call) => self.call(call),
             Action::AbortCalls => self.calls.clear(),

@@ -92,6 +92,7 @@ impl World {
                 world.tell(replica, Event::Subscribed(result));
             }),
             Action::AwaitTurn(_) => self.await_turn(replica),
+            Action::SetPrefetch(..) => unreachable!("the machine changes prefetch only with new consumers"),
             Action::Cancel => {
                 assert!(std::mem::take(&mut self.replicas[replica].subscribed), "nothing to cancel");
                 self.unsubscribe(replica);

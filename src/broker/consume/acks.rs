@@ -1,8 +1,10 @@
 //! Sends one channel's acks several at a time, which spares both the broker and the sidecar.
 
+mod holding;
 mod unacked;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -11,6 +13,7 @@ use lapin::options::BasicAckOptions;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+pub use holding::HoldingConsumer;
 use unacked::{Ack, Unacked};
 
 /// How long a few acks wait for more, if the window is full and so the broker waits for them too.
@@ -18,12 +21,18 @@ const SHORT_WAIT: Duration = Duration::from_millis(1);
 /// The same while the broker can still deliver, so that the wait holds up nothing.
 const LONG_WAIT: Duration = Duration::from_millis(10);
 
+/// With no consumer on a channel, nothing announces its loss.
+const CHANNEL_CHECK: Duration = Duration::from_millis(500);
+
 /// Every delivery of the channel is reported here.
 pub struct Acks {
     channel: Channel,
-    window: usize,
+    window: AtomicUsize,
     pending: Mutex<PendingAcks>,
     flush: Notify,
+    sent: Notify,
+    /// No ack is sent while this is locked.
+    holding: tokio::sync::Mutex<Option<HoldingConsumer>>,
 }
 
 #[derive(Default)]
@@ -36,17 +45,58 @@ struct PendingAcks {
 impl Acks {
     /// Acks wait until they free a quarter of `window`, so with 1 none waits.
     pub fn new(channel: Channel, window: usize) -> Arc<Self> {
-        Arc::new(Self { channel, window, pending: Mutex::default(), flush: Notify::new() })
+        let (pending, flush, sent, holding) = Default::default();
+        Arc::new(Self { channel, window: window.into(), pending, flush, sent, holding })
+    }
+
+    pub fn set_window(&self, window: usize) {
+        self.window.store(window, Ordering::Relaxed);
+    }
+
+    fn window(&self) -> usize {
+        self.window.load(Ordering::Relaxed)
+    }
+
+    /// Holds back every ack while `work` runs, so that a full consumer is sent nothing meanwhile.
+    pub async fn withheld_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let _locked = self.holding.lock().await;
+        work.await
+    }
+
+    pub fn last_received(&self) -> u64 {
+        self.pending.lock().unacked.seen_through()
+    }
+
+    /// Resolves once the first delivery is acked, or the channel is gone.
+    pub async fn first_is_acked(&self) {
+        while self.channel.status().connected() && !self.pending.lock().unacked.is_acked(1) {
+            tokio::time::timeout(CHANNEL_CHECK, self.sent.notified()).await.ok();
+        }
+    }
+
+    /// Runs `consumer` until its messages are acked.
+    pub async fn hold_with(&self, consumer: HoldingConsumer) {
+        let mut holding = self.holding.lock().await;
+        *holding = Some(consumer);
+        self.resume_holding(&mut holding).await;
+    }
+
+    async fn resume_holding(&self, holding: &mut Option<HoldingConsumer>) {
+        let Some(consumer) = holding else { return };
+        let holds = self.pending.lock().unacked.holds_any_after(consumer.after);
+        if !holds || consumer.start(&self.channel).await.is_err() {
+            *holding = None;
+        }
     }
 
     fn max_wait(&self, unacked: &Unacked) -> Option<Duration> {
         let (_, settled) = unacked.counts();
-        (4 * settled < self.window).then_some(if self.is_full(unacked) { SHORT_WAIT } else { LONG_WAIT })
+        (4 * settled < self.window()).then_some(if self.is_full(unacked) { SHORT_WAIT } else { LONG_WAIT })
     }
 
     fn is_full(&self, unacked: &Unacked) -> bool {
         let (unsettled, settled) = unacked.counts();
-        unsettled + settled >= self.window
+        unsettled + settled >= self.window()
     }
 
     pub fn received(&self, tag: u64) {
@@ -80,6 +130,12 @@ impl Acks {
             if let Some(max_wait) = max_wait {
                 tokio::time::timeout(max_wait, flush).await.ok();
             }
+            let mut holding = self.holding.lock().await;
+            if let Some(consumer) = &mut *holding
+                && consumer.stop(&self.channel).await.is_err()
+            {
+                *holding = None;
+            }
             let (acks, waiting) = {
                 let mut pending = self.pending.lock();
                 (pending.unacked.take_acks(), std::mem::take(&mut pending.waiting))
@@ -89,6 +145,8 @@ impl Acks {
             for sender in waiting {
                 sender.send(written).ok();
             }
+            self.sent.notify_one();
+            self.resume_holding(&mut holding).await;
             let mut pending = self.pending.lock();
             pending.sending = !pending.waiting.is_empty();
             if !pending.sending {

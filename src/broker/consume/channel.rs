@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use lapin::protocol::constants::REPLY_SUCCESS;
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Consumer};
 use tokio::task::unconstrained;
 
@@ -41,14 +42,33 @@ impl ConsumingChannel {
 
     /// The deliveries go to the inbox. The consumer gets none, but learns of their end.
     pub async fn consume(&self, queue: &str, tag: &str, prefetch: u16) -> Result<Consumer, Error> {
+        self.consume_with_priority(queue, tag, prefetch, 0).await
+    }
+
+    /// A stream refuses any priority, and so is never consumed.
+    pub async fn consume_with_priority(
+        &self,
+        queue: &str,
+        tag: &str,
+        prefetch: u16,
+        priority: i32,
+    ) -> Result<Consumer, Error> {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-priority".into(), AMQPValue::LongInt(priority));
         step("set prefetch", self.amqp.basic_qos(prefetch, Default::default())).await?;
         let (channel, name, tag) = (self.amqp.clone(), short(queue), short(tag));
         // The request outlives its deadline and its caller. Dropped before the answer, it would
         // leave a consumer that holds messages and that nobody can cancel.
-        let request = tokio::spawn(async move {
-            channel.basic_consume(name, tag, Default::default(), Default::default()).await
-        });
+        let request =
+            tokio::spawn(
+                async move { channel.basic_consume(name, tag, Default::default(), arguments).await },
+            );
         step(&format!("consume {queue}"), async { request.await.map_err(std::io::Error::other)? }).await
+    }
+
+    /// The message, if there is one, is in the inbox when this returns.
+    pub async fn get(&self, queue: &str) -> Result<(), Error> {
+        step(&format!("read {queue}"), self.amqp.basic_get(short(queue), Default::default())).await.map(drop)
     }
 
     pub async fn cancel(&self, tag: &str) -> Result<(), Error> {
@@ -79,9 +99,16 @@ pub fn poll_delivery(
     consumer: &mut Consumer,
     cx: &mut Context<'_>,
 ) -> Poll<Result<RawDelivery, Option<lapin::Error>>> {
-    // With its budget spent, Tokio would report no delivery, and the end could overtake some.
-    if let Poll::Ready(Some(raw)) = pin!(unconstrained(inbox.recv())).poll(cx) {
+    if let Some(raw) = poll_inbox(inbox, cx) {
         return Poll::Ready(Ok(raw));
     }
     consumer.poll_next_unpin(cx).map(|end| Err(end.and_then(Result::err)))
+}
+
+pub fn poll_inbox(inbox: &mut ChannelInbox, cx: &mut Context<'_>) -> Option<RawDelivery> {
+    // With its budget spent, Tokio would report no delivery, and the end could overtake some.
+    match pin!(unconstrained(inbox.recv())).poll(cx) {
+        Poll::Ready(raw) => raw,
+        Poll::Pending => None,
+    }
 }

@@ -3,6 +3,7 @@
 mod acks;
 mod channel;
 mod delivery;
+mod lane;
 mod lock;
 mod queue_reader;
 mod subscription;

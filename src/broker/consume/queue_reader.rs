@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use super::channel::{ConsumingChannel, poll_delivery};
 use super::delivery::Taken;
-use crate::broker::error::{Error, step};
-use crate::broker::transport::{ChannelInbox, Link, short};
+use crate::broker::error::Error;
+use crate::broker::transport::{ChannelInbox, Link};
 
 /// A queue that sends nothing for this long has nothing more.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -32,8 +32,7 @@ impl QueueReader {
 
     /// The next message, if one is ready. It makes no consumer, so it suits a TTL queue.
     pub async fn get(&mut self) -> Result<Option<Taken>, Error> {
-        let get = self.channel.amqp.basic_get(short(&self.queue), Default::default());
-        step(&format!("read {}", self.queue), get).await?;
+        self.channel.get(&self.queue).await?;
         Ok(self.arrived())
     }
 

@@ -1,95 +1,74 @@
 //! The consumers of one source queue: one for each lane, or one under a lock if it is ordered.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
+use tokio::sync::watch;
 
-use super::channel::{ACK_LINGER, ConsumingChannel, poll_delivery};
+use super::channel::{ACK_LINGER, ConsumingChannel, poll_inbox};
 use super::delivery::{AckHandle, delivery};
+use super::lane::LaneConsumer;
 use super::lock::Lock;
 use crate::bodies::BodyStore;
-use crate::broker::error::{Error, describe};
-use crate::broker::topology::source_name;
-use crate::broker::transport::{ChannelInbox, Connection, Link};
-use crate::config::{Mode, Queue, Target};
+use crate::broker::error::Error;
+use crate::broker::topology::Topology;
+use crate::broker::transport::ChannelInbox;
+use crate::config::Queue;
 use crate::message::{Delivery, Lane};
 
-const CONSUMER_TAG: &str = "backstop";
-
-/// Each has its own channel, so that an error of one does not return the other's messages.
-struct LaneConsumer {
+/// A lane whose deliveries have not ended.
+struct OpenLane {
     lane: Lane,
     channel: Arc<ConsumingChannel>,
     inbox: ChannelInbox,
-    amqp: lapin::Consumer,
-}
-
-impl LaneConsumer {
-    async fn open(
-        connection: &Connection,
-        queue: &Queue,
-        lane: Lane,
-        prefetch: usize,
-        bodies: &Arc<BodyStore>,
-    ) -> Result<Self, Error> {
-        let name = match lane {
-            Lane::Source => source_name(queue, connection),
-            Lane::Due => queue.names.queue(Target::Due),
-        };
-        let prefetch = prefetch.try_into().unwrap_or(u16::MAX);
-        // The next of a key waits for an ack, and so does a puller, whose window is as small as can be.
-        let awaited = queue.order().is_some() || queue.mode == Mode::Pull;
-        let (channel, inbox) =
-            ConsumingChannel::open(connection, if awaited { 1 } else { usize::from(prefetch) }).await?;
-        connection.inboxes.store_bodies(channel.amqp.id(), bodies.clone(), prefetch);
-        let amqp = channel.consume(&name, CONSUMER_TAG, prefetch).await?;
-        Ok(Self { lane, channel, inbox, amqp })
-    }
-
-    fn cancel(&self) {
-        let channel = self.channel.clone();
-        tokio::spawn(async move {
-            if channel.cancel(CONSUMER_TAG).await.is_err() {
-                // Closing ends the consumer too, and returns what it held.
-                channel.close().await;
-            }
-        });
-    }
+    /// `None` once it is cancelled.
+    prefetch: watch::Sender<Option<u16>>,
+    consumer: MaybeDone<BoxFuture<'static, Result<(), String>>>,
 }
 
 pub struct Subscription {
     queue: Arc<Queue>,
-    /// Those whose deliveries have not ended.
-    consumers: Vec<LaneConsumer>,
-    cancelling: bool,
+    lanes: Vec<OpenLane>,
+    cancelled: bool,
     problem: Option<String>,
     lock: Option<Lock>,
     /// The end of an ordered subscription.
     closing: Option<BoxFuture<'static, ()>>,
 }
 
+/// To the broker, 0 means no limit.
+fn capped(prefetch: usize) -> u16 {
+    prefetch.max(1).try_into().unwrap_or(u16::MAX)
+}
+
 impl Subscription {
     pub async fn open(
-        link: &Link,
-        queue: Arc<Queue>,
+        topology: &Arc<Topology>,
         prefetch: usize,
         bodies: &Arc<BodyStore>,
     ) -> Result<Self, Error> {
-        let connection = link.connection()?;
+        let (connection, queue) = (topology.link().connection()?, topology.queue().clone());
         let lock = match queue.order() {
             Some(_) => Some(Lock::take(connection.clone(), queue.names.lock()).await?),
             None => None,
         };
         let lanes = [Lane::Source].into_iter().chain(queue.has_retry_queues().then_some(Lane::Due));
         let mut subscription =
-            Self { queue, consumers: Vec::new(), cancelling: false, problem: None, lock, closing: None };
+            Self { queue, lanes: Vec::new(), cancelled: false, problem: None, lock, closing: None };
         for lane in lanes {
-            match LaneConsumer::open(&connection, &subscription.queue, lane, prefetch, bodies).await {
-                Ok(consumer) => subscription.consumers.push(consumer),
+            match LaneConsumer::open(&connection, topology, lane, capped(prefetch), bodies).await {
+                Ok((consumer, inbox)) => {
+                    let (prefetch, wanted) = watch::channel(Some(capped(prefetch)));
+                    let channel = consumer.channel.clone();
+                    let consumer = maybe_done(consumer.run(wanted).boxed());
+                    subscription.lanes.push(OpenLane { lane, channel, inbox, prefetch, consumer });
+                }
                 // There may be deliveries or a lock by now, so it ends in the ordinary way.
                 Err(error) => {
+                    topology.forget_source_traits();
                     subscription.fail(error.to_string());
                     break;
                 }
@@ -98,22 +77,30 @@ impl Subscription {
         Ok(subscription)
     }
 
+    /// What the lane holds by then may come on top of the new prefetch, until it is acked.
+    pub fn set_prefetch(&self, lane: Lane, prefetch: usize) {
+        if let Some(open) = self.lanes.iter().find(|open| open.lane == lane && !self.cancelled) {
+            open.prefetch.send_replace(Some(capped(prefetch)));
+        }
+    }
+
     /// Asks the broker to stop. Deliveries already on their way still arrive, unless they wait
     /// in place: then the channel is closed, which returns all it holds in order.
     pub fn cancel(&mut self) {
-        if std::mem::replace(&mut self.cancelling, true) {
+        if std::mem::replace(&mut self.cancelled, true) {
             return;
         }
         if self.queue.has_retry_queues() {
-            return self.consumers.iter().for_each(LaneConsumer::cancel);
+            return self.lanes.iter().for_each(|open| _ = open.prefetch.send_replace(None));
         }
-        let (consumer, lock, linger) = (self.consumers.pop(), self.lock.take(), self.problem.is_none());
+        let (lane, lock, linger) = (self.lanes.pop(), self.lock.take(), self.problem.is_none());
         let closing = async move {
-            if let Some(consumer) = consumer {
+            // Dropping the consumer would cancel it, so it lives until its channel is closed.
+            if let Some(OpenLane { channel, consumer: _consumer, .. }) = lane {
                 if linger {
                     tokio::time::sleep(ACK_LINGER).await;
                 }
-                consumer.channel.close().await;
+                channel.close().await;
             }
             if let Some(lock) = lock {
                 lock.release().await;
@@ -123,7 +110,7 @@ impl Subscription {
     }
 
     fn fail(&mut self, problem: String) {
-        if !self.cancelling {
+        if !self.cancelled {
             self.problem = Some(problem);
             self.cancel();
         }
@@ -137,29 +124,29 @@ impl Subscription {
     /// `None` once both consumers have ended. If one ends by itself, the other is cancelled.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Box<Delivery<AckHandle>>>> {
         let mut index = 0;
-        while let Some(LaneConsumer { lane, channel, inbox, amqp }) = self.consumers.get_mut(index) {
-            let cause = match poll_delivery(inbox, amqp, cx) {
-                Poll::Ready(Ok(raw)) => {
-                    return Poll::Ready(Some(Box::new(delivery(raw, self.queue.name(), *lane, channel))));
-                }
-                Poll::Ready(Err(Some(error))) => describe(&error),
-                Poll::Ready(Err(None)) => "the broker cancelled the consumer".to_owned(),
-                Poll::Pending => {
-                    index += 1;
-                    continue;
-                }
-            };
-            let problem = format!("stopped consuming {}: {cause}", amqp.queue());
-            // Failing an ordered subscription takes its consumer, so as to close the channel.
-            self.fail(problem);
-            if index < self.consumers.len() {
-                self.consumers.remove(index);
+        while let Some(OpenLane { lane, channel, inbox, consumer, .. }) = self.lanes.get_mut(index) {
+            if let Some(raw) = poll_inbox(inbox, cx) {
+                return Poll::Ready(Some(Box::new(delivery(raw, self.queue.name(), *lane, channel))));
             }
+            let Some(ended) = Pin::new(&mut *consumer).take_output() else {
+                // After its end, the inbox gets one more look.
+                index += usize::from(consumer.poll_unpin(cx).is_pending());
+                continue;
+            };
+            if let Err(problem) = ended {
+                // Failing an ordered subscription takes its lane, so as to close the channel.
+                self.fail(problem);
+            }
+            if index < self.lanes.len() {
+                self.lanes.remove(index);
+            }
+            // The other lane may have been cancelled since it was polled.
+            index = 0;
         }
         if let Some(closing) = &mut self.closing {
             std::task::ready!(closing.poll_unpin(cx));
             self.closing = None;
         }
-        if self.consumers.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+        if self.lanes.is_empty() { Poll::Ready(None) } else { Poll::Pending }
     }
 }

@@ -31,6 +31,7 @@ pub struct Connection {
     pub token: String,
     pub(super) channels: Channels,
     pub inboxes: ChannelInboxes,
+    pub version: Option<[u32; 3]>,
     socket: SocketGuard,
     aborted: AtomicBool,
 }
@@ -88,7 +89,8 @@ impl Connection {
         let socket = SocketGuard(tcp.as_fd().try_clone_to_owned()?.into());
         let stream = net::secure(tcp, &uri.authority.host, node.uses_tls().then_some(&config.tls)).await?;
         let inboxes = ChannelInboxes::default();
-        let stream = Mutex::new(Some(socket::wrap(stream, inboxes.clone())));
+        let version = socket::BrokerVersion::default();
+        let stream = Mutex::new(Some(socket::wrap(stream, inboxes.clone(), version.clone())));
         let hand_over = async move |_, _| {
             let stream = stream.lock().take();
             Ok(AsyncTcpStream::Plain(stream.ok_or(io::Error::from(io::ErrorKind::ConnectionAborted))?))
@@ -101,6 +103,7 @@ impl Connection {
             channels: Channels::new(&amqp, inboxes.clone(), ceiling),
             inboxes,
             amqp,
+            version: version.get().copied().flatten(),
             socket,
             aborted: false.into(),
         })

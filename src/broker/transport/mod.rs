@@ -16,4 +16,4 @@ pub use connection::Connection;
 pub use decoder::RawDelivery;
 pub use link::Link;
 pub use methods::short;
-pub use socket_reader::ChannelInbox;
+pub use socket_reader::{ChannelInbox, ChannelInboxes};

@@ -2,12 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_rs::traits::Reactor;
 use async_rs::util::RuntimeParts;
 use async_rs::{Runtime, Tokio};
 use futures_io::{AsyncRead, AsyncWrite};
+use futures_util::TryStreamExt;
+use lapin::protocol::constants::FRAME_METHOD;
 use tokio::sync::mpsc;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 use tokio_util::io::StreamReader;
@@ -17,11 +20,27 @@ use crate::net::Stream;
 
 type Socket = Compat<Stream>;
 
+/// The broker's major, minor and patch version, if it gave them. Set by its first frame.
+pub type BrokerVersion = Arc<OnceLock<Option<[u32; 3]>>>;
+
+/// From the properties in `connection.start`, which lapin does not keep.
+fn version_in(frame: &[u8]) -> Option<[u32; 3]> {
+    let text = String::from_utf8_lossy(frame);
+    let mut numbers = text.split_once("\x07versionS\0\0\0")?.1.get(1..)?.split(|c: char| !c.is_ascii_digit());
+    let mut next = || numbers.next()?.parse().ok();
+    Some([next()?, next()?, next()?])
+}
+
 /// Starts the socket reader.
-pub fn wrap(stream: Stream, inboxes: ChannelInboxes) -> Socket {
+pub fn wrap(stream: Stream, inboxes: ChannelInboxes, version: BrokerVersion) -> Socket {
     let ((incoming, outgoing), (sender, mut frames)) = (tokio::io::split(stream), mpsc::channel(2));
     tokio::spawn(socket_reader::read(incoming, inboxes, sender));
-    let frames = StreamReader::new(futures_util::stream::poll_fn(move |cx| frames.poll_recv(cx)));
+    let frames = futures_util::stream::poll_fn(move |cx| frames.poll_recv(cx));
+    let frames = StreamReader::new(frames.inspect_ok(move |frames| {
+        if frames.first() == Some(&FRAME_METHOD) {
+            version.get_or_init(|| version_in(frames));
+        }
+    }));
     let joined: Stream = Box::new(tokio::io::join(frames, outgoing));
     joined.compat()
 }

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::Event;
 use crate::broker::{ChannelWatch, Error, Subscription};
-use crate::message::ChannelId;
+use crate::message::{ChannelId, Lane};
 use crate::queue::Subscribed;
 use crate::relay::context::Context;
 use crate::relay::monitor::unless_disconnected;
@@ -27,6 +27,10 @@ impl<'a> Consumers<'a> {
             context.topology.invalidate_all();
         }
         self.starting = Some(subscribe(context, prefetch).boxed());
+    }
+
+    pub fn set_prefetch(&self, lane: Lane, prefetch: usize) {
+        self.subscription.iter().for_each(|subscription| subscription.set_prefetch(lane, prefetch));
     }
 
     pub fn cancel(&mut self) {
@@ -68,7 +72,7 @@ impl<'a> Consumers<'a> {
 }
 
 async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscription, Subscribed> {
-    let Context { shared, topology, queue, .. } = context;
+    let Context { topology, queue, .. } = context;
     let is_exclusive = queue.order().is_some();
     let failed = |error| match error {
         Error::Locked(_) if is_exclusive => Subscribed::Standby,
@@ -84,7 +88,5 @@ async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscription, S
     if topology.is_paused().await.map_err(failed)? {
         return Err(Subscribed::Paused);
     }
-    Subscription::open(&shared.broker.consuming, queue.clone(), prefetch, &shared.bodies)
-        .await
-        .map_err(failed)
+    Subscription::open(topology, prefetch, &context.shared.bodies).await.map_err(failed)
 }

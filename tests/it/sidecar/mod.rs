@@ -4,6 +4,8 @@ mod broker_connection;
 mod control_port;
 mod logs;
 mod memory;
+mod newer_brokers;
 mod pause;
 mod shutdown;
+mod source_queues;
 mod traces;

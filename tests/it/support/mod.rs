@@ -3,6 +3,7 @@
 mod amqp;
 mod app;
 mod command;
+mod frames;
 mod http;
 mod listener;
 mod node;
@@ -16,6 +17,7 @@ pub use amqp::{Client, Encoded};
 pub use app::{App, Reply, Request};
 pub use backstop::message::{Properties, RawMessage, Table, Value};
 pub use command::{Finished, backstop, memory_of, run_in, signal, with_ulimit};
+pub use frames::{Frame, FrameRelay};
 pub use http::{exchange, http, http_client};
 pub use listener::Address;
 pub use node::{Node, PrivateNode};

@@ -34,6 +34,22 @@ impl Unacked {
         (self.unsettled.len(), self.settled.len())
     }
 
+    pub fn seen_through(&self) -> u64 {
+        self.seen_through
+    }
+
+    fn held(&self) -> impl Iterator<Item = u64> {
+        self.unsettled.iter().chain(&self.settled).copied()
+    }
+
+    pub fn is_acked(&self, tag: u64) -> bool {
+        tag <= self.seen_through && self.held().all(|held| held != tag)
+    }
+
+    pub fn holds_any_after(&self, tag: u64) -> bool {
+        self.held().any(|held| held > tag)
+    }
+
     pub fn take_acks(&mut self) -> Vec<Ack> {
         let reach =
             self.unsettled.first().map_or(u64::MAX, |first| first.saturating_sub(1)).min(self.seen_through);
