@@ -14,6 +14,7 @@ usage: deploy/rabbitmq.sh start DIR [--join OTHER_DIR]   start a node, or start 
 start writes AMQP_PORT, MANAGEMENT_PORT, AMQPS_PORT (with TLS), NODE_NAME and BROKER_VERSION to
 DIR/env. The login is guest/guest. It reads these when they exist:
   DIR/extra.conf, DIR/advanced.config       more settings
+  DIR/plugins                               more plugins, with commas between them
   DIR/tls/{ca.crt,server.crt,server.key}    an amqps listener that requires a client certificate
 RABBITMQ_VERSION=4.2, 3.13 or 3.10 selects the version of a new node.
 USAGE
@@ -64,7 +65,8 @@ has_tls() {
 }
 
 write_settings() {
-    echo '[rabbitmq_management].' >"$dir/enabled_plugins"
+    local plugins=rabbitmq_management
+    if [[ -s $dir/plugins ]]; then plugins+=", $(<"$dir/plugins")"; fi
     : >"$dir/rabbitmq-env.conf"
     rm -rf "$dir/conf.d"
     mkdir "$dir/conf.d"
@@ -74,7 +76,7 @@ management.tcp.ip = 127.0.0.1
 management.tcp.port = $management_port
 CONF
     if has_tls; then
-        echo '[rabbitmq_management, rabbitmq_auth_mechanism_ssl].' >"$dir/enabled_plugins"
+        plugins+=', rabbitmq_auth_mechanism_ssl'
         cat >"$dir/conf.d/20-tls.conf" <<CONF
 listeners.ssl.1 = 127.0.0.1:$amqps_port
 ssl_options.cacertfile = $dir/tls/ca.crt
@@ -88,6 +90,7 @@ auth_mechanisms.3 = EXTERNAL
 ssl_cert_login_from = common_name
 CONF
     fi
+    echo "[$plugins]." >"$dir/enabled_plugins"
     if [[ -f $dir/extra.conf ]]; then
         cp "$dir/extra.conf" "$dir/conf.d/30-extra.conf"
     fi

@@ -16,7 +16,7 @@ use super::channels::{Channels, LentChannel};
 use super::login::Login;
 use super::socket;
 use super::socket_reader::{ChannelInbox, ChannelInboxes};
-use crate::broker::error::{Error, describe};
+use crate::broker::error::{Error, describe, step};
 use crate::config::{self, Node};
 use crate::net;
 
@@ -29,6 +29,8 @@ pub struct Connection {
     pub amqp: lapin::Connection,
     /// Names its exclusive queues, which the broker may keep for a while after it is lost.
     pub token: String,
+    /// As it was when the connection opened.
+    pub(super) login: Login,
     pub(super) channels: Channels,
     pub inboxes: ChannelInboxes,
     pub version: Option<[u32; 3]>,
@@ -102,11 +104,17 @@ impl Connection {
             token: format!("{:012x}", rand::random::<u64>() >> 16),
             channels: Channels::new(&amqp, inboxes.clone(), ceiling),
             inboxes,
+            login: login.clone(),
             amqp,
             version: version.get().copied().flatten(),
             socket,
             aborted: false.into(),
         })
+    }
+
+    /// If the broker refuses it, the connection closes.
+    pub(super) async fn update_secret(&self, secret: &str) -> Result<(), Error> {
+        step("renew the secret", self.amqp.update_secret(secret.into(), "its file has changed".into())).await
     }
 
     pub async fn close(&self) {

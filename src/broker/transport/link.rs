@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use lapin::protocol::AMQPErrorKind;
+use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::{ErrorKind, Event};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use super::channel_limit::ChannelLimit;
 use super::connection::Connection;
+use super::renewal::{Refusals, Renewal};
 use crate::backoff::Backoff;
 use crate::broker::error::{Error, describe};
 use crate::config;
@@ -86,7 +87,7 @@ impl Link {
 async fn keep(config: Arc<config::Broker>, purpose: &'static str, state: watch::Sender<LinkState>) {
     let mut backoff = RECONNECTING;
     let mut failures = Vec::new();
-    let mut limit = ChannelLimit::new();
+    let (refusals, mut limit) = (Refusals::default(), ChannelLimit::new());
     let down = |problem: String| {
         if state.borrow().problem.as_ref() != Some(&problem) {
             warn!(connection = purpose, problem, "no broker connection; trying again");
@@ -101,8 +102,14 @@ async fn keep(config: Arc<config::Broker>, purpose: &'static str, state: watch::
                 info!(connection = purpose, node = connection.node, "connected to the broker");
                 state
                     .send_replace(LinkState { connection: Some(connection.clone()), ..LinkState::default() });
+                let renewal =
+                    Renewal { config: &config, node, purpose, connection: &connection, refusals: &refusals };
                 let cause = tokio::select! {
-                    cause = watch_until_lost(&connection, purpose, &state) => cause,
+                    cause = watch_until_lost(&connection, purpose, &state, &refusals) => cause,
+                    reason = renewal.run() => {
+                        connection.close().await;
+                        reason.to_owned()
+                    }
                     never = trim_channels(&connection) => match never {},
                 };
                 connection.abort();
@@ -140,10 +147,16 @@ fn is_channel_error(error: &lapin::Error) -> bool {
     matches!(error.kind(), ErrorKind::ProtocolError(error) if matches!(error.kind(), AMQPErrorKind::Soft(_)))
 }
 
+fn is_access_refused(error: &lapin::Error) -> bool {
+    let ErrorKind::ProtocolError(error) = error.kind() else { return false };
+    matches!(error.kind(), AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED))
+}
+
 async fn watch_until_lost(
     connection: &Connection,
     purpose: &str,
     state: &watch::Sender<LinkState>,
+    refusals: &Refusals,
 ) -> String {
     let mut events = pin!(connection.amqp.events_listener().chain(futures_util::stream::pending()));
     let connected = || connection.amqp.status().connected();
@@ -152,6 +165,7 @@ async fn watch_until_lost(
             Some(Event::Error(error)) if !connected() && !is_channel_error(&error) => {
                 return describe(&error);
             }
+            Some(Event::Error(error)) if is_access_refused(&error) => refusals.note(Instant::now()),
             Some(Event::ConnectionBlocked(reason)) => {
                 warn!(connection = purpose, reason, "the broker takes no messages until its alarm ends");
                 state.send_modify(|state| state.blocked = Some(reason.to_string()));

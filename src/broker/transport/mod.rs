@@ -7,6 +7,7 @@ mod decoder;
 mod link;
 mod login;
 mod methods;
+mod renewal;
 mod shares;
 mod socket;
 mod socket_reader;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::rig::{DELAYS, Rig, SHUTDOWN_TIMEOUT, arguments, is_ordered};
+use super::rig::{DELAYS, LONG_LIVED, Rig, SHUTDOWN_TIMEOUT, WITH_TOKEN, arguments, is_ordered, issue_token};
 use crate::support::*;
 
 const COPY_FAILED: &str = "copy failed";
@@ -26,6 +26,7 @@ pub enum Fault {
     DeleteSource,
     FullDlq,
     RevokePermission,
+    ExpireToken,
     ConsumerTimeout,
     LoseNodeInUse,
     LoseLeader,
@@ -52,6 +53,7 @@ impl Fault {
         DeleteSource,
         FullDlq,
         RevokePermission,
+        ExpireToken,
         ConsumerTimeout,
     ];
     pub const ON_A_CLUSTER: &[Self] = &[LoseNodeInUse, LoseLeader, KillSidecar, CutConnections];
@@ -121,6 +123,7 @@ impl Rig {
                 });
                 self.vhost.manage("PUT", "permissions", &self.vhost.name, rights(".*"));
             }
+            ExpireToken => self.expire_token(),
             ConsumerTimeout => self.consumer_timeout(),
             LoseNodeInUse => {
                 let in_use = self.survivor().whole_status()["broker"]["node"].to_string();
@@ -196,6 +199,27 @@ impl Rig {
         until("a replica is blocked", || self.sidecars().any(blocked));
         self.replace(victim, "TERM");
         self.nodes[0].set_memory_alarm(false);
+    }
+
+    /// The next token comes only after the broker has refused the last.
+    fn expire_token(&self) {
+        const SECONDS: u64 = 5;
+        let (setup, sidecar) = &self.replicas[WITH_TOKEN];
+        // A refused login, with a token that expired before it was read, is not the fault.
+        let refusals = || {
+            let lines = sidecar.logs_containing("ACCESS_REFUSED");
+            lines.iter().filter(|line| !line.to_string().contains("cannot connect")).count()
+        };
+        let renewals = || sidecar.count_logs("renewed the secret");
+        let (refused, renewed, mut expiry) = (refusals(), renewals(), Instant::now());
+        until("the token is refused", || {
+            if renewals() < renewed + 2 && Instant::now() >= expiry {
+                issue_token(setup, SECONDS);
+                expiry = Instant::now() + Duration::from_secs(SECONDS);
+            }
+            refusals() > refused
+        });
+        issue_token(setup, LONG_LIVED);
     }
 
     /// A slow app outlasts the timeout only with a full prefetch window. On a busy machine the trickle

@@ -1,6 +1,7 @@
 //! Brokers, a TCP relay before each, three replicas, the app and the load.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::app_process::AppProcess;
@@ -17,6 +18,14 @@ pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Messages count as lost once none has ended for this long, with every fault healed.
 const SILENCE: Duration = Duration::from_secs(90);
+
+/// The replica that logs in with an OAuth 2 token.
+pub const WITH_TOKEN: usize = 1;
+pub const LONG_LIVED: u64 = 24 * 3600;
+
+pub fn issue_token(setup: &Setup, seconds: u64) -> PathBuf {
+    setup.file("token", &token("backstop", Token::ALL_SCOPES, seconds).text)
+}
 
 /// A queue's name says what it is.
 pub fn is_ordered(queue: &str) -> bool {
@@ -44,7 +53,7 @@ impl Rig {
     pub fn new(node_count: usize, mut random: fastrand::Rng) -> Self {
         let mut nodes = Vec::new();
         for _ in 0..node_count {
-            nodes.push(PrivateNode::new(BROKER_SETTINGS, nodes.first()));
+            nodes.push(PrivateNode::with_oauth(BROKER_SETTINGS, nodes.first()));
         }
         let vhost = Vhost::on(nodes[0].node.clone());
         let ports: Vec<_> = nodes.iter().map(|private| private.node.amqp_port()).collect();
@@ -95,8 +104,13 @@ impl Rig {
                     .set("listen/control", json!(format!("127.0.0.1:{}", controls[index])))
                     .set("shutdownTimeout", json!(format!("{}s", SHUTDOWN_TIMEOUT.as_secs())))
                     .set("broker/consumerTimeout", json!(if index == 2 { "6s" } else { "30m" }))
-                    .env("BACKSTOP_BROKER_USERNAME", user)
-                    .env("BACKSTOP_BROKER_PASSWORD", "secret");
+                    .env("BACKSTOP_BROKER_USERNAME", user);
+            let setup = if index == WITH_TOKEN {
+                let file = issue_token(&setup, LONG_LIVED);
+                setup.set("broker/passwordFile", json!(file))
+            } else {
+                setup.env("BACKSTOP_BROKER_PASSWORD", "secret")
+            };
             let sidecar = setup.ready();
             (setup, sidecar)
         };

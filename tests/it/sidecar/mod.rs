@@ -2,6 +2,7 @@
 
 mod broker_connection;
 mod control_port;
+mod credentials;
 mod logs;
 mod memory;
 mod newer_brokers;

@@ -6,6 +6,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::http;
+use super::oauth::plugin_settings;
 
 const GUEST: &str = "Basic Z3Vlc3Q6Z3Vlc3Q=";
 
@@ -60,8 +61,22 @@ pub struct PrivateNode {
 impl PrivateNode {
     /// `settings` are entries for the `rabbit` application, in Erlang's notation.
     pub fn new(settings: &str, join: Option<&Self>) -> Self {
+        Self::start(&format!("{{rabbit, [{settings}]}}"), "", join)
+    }
+
+    /// It also takes the tokens that [`super::token`] signs.
+    pub fn with_oauth(settings: &str, join: Option<&Self>) -> Self {
+        let backends = "{auth_backends, [rabbit_auth_backend_internal, rabbit_auth_backend_oauth2]}";
+        let settings =
+            if settings.is_empty() { backends.to_owned() } else { format!("{settings}, {backends}") };
+        let config = format!("{{rabbit, [{settings}]}}, {}", plugin_settings());
+        Self::start(&config, "rabbitmq_auth_backend_oauth2", join)
+    }
+
+    fn start(config: &str, plugins: &str, join: Option<&Self>) -> Self {
         let dir = TempDir::new().unwrap();
-        std::fs::write(dir.path().join("advanced.config"), format!("[{{rabbit, [{settings}]}}].")).unwrap();
+        std::fs::write(dir.path().join("advanced.config"), format!("[{config}].")).unwrap();
+        std::fs::write(dir.path().join("plugins"), plugins).unwrap();
         let private = Self { node: Node { dir: dir.path().to_owned() }, dir };
         let join = join.map(|other| ["--join", other.node.dir.to_str().unwrap()]);
         assert!(private.script("start", join.as_ref().map_or(&[], |join| join)));
