@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use lapin::{Channel, ChannelStatus};
+use lapin::{Channel, ChannelStatus, ErrorKind};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::channel_limit::{Ceiling, lendable};
 use super::shares::{ChannelPermit, Shares};
 use super::socket_reader::{ChannelInbox, ChannelInboxes};
-use crate::broker::error::{Error, step};
+use crate::broker::error::{Error, STEP_DEADLINE, step};
 
 /// Under a user's limit, another replica may need the place.
 const MAX_IDLE: Duration = Duration::from_secs(10);
 
-/// How long a channel waits for room, which one that is closing may be about to leave.
+/// How long a consumer that does not fit waits, since another may be about to close.
 const ROOM_WAIT: Duration = Duration::from_secs(1);
 
 /// A channel that waits for a silent queue does not close either. It keeps its permit for this long.
@@ -42,7 +42,8 @@ pub struct Channels {
     /// The most recent is last.
     idle: Mutex<VecDeque<(Channel, ChannelInbox, Instant)>>,
     open: Mutex<Vec<(Purpose, ChannelStatus)>>,
-    /// Near the limit channels open one at a time, so that `open` has them all.
+    /// Near the limit channels open one at a time, so that `open` has them all. It is held during the
+    /// wait for room, or a borrower that comes straight back would always be first.
     opening: tokio::sync::Mutex<()>,
 }
 
@@ -86,6 +87,16 @@ fn is_open(status: &ChannelStatus) -> bool {
     status.connected() || status.closing()
 }
 
+/// lapin frees a channel's number a moment after it shows the channel as closed.
+async fn create_channel(amqp: &lapin::Connection) -> lapin::Result<Channel> {
+    loop {
+        match amqp.create_channel().await {
+            Err(error) if matches!(error.kind(), ErrorKind::ChannelsLimitReached) => sleep(CLOSE_CHECK).await,
+            created => return created,
+        }
+    }
+}
+
 impl Channels {
     pub fn new(amqp: &lapin::Connection, inboxes: ChannelInboxes, ceiling: Option<Ceiling>) -> Self {
         let channel_max = usize::from(amqp.configuration().channel_max());
@@ -114,10 +125,7 @@ impl Channels {
         target: Option<&str>,
     ) -> Result<LentChannel<'_>, Error> {
         let permit = self.shares.acquire(target).await.map_err(|_| Error::Disconnected)?;
-        let (channel, inbox) = match self.take_idle() {
-            Some(idle) => idle,
-            None => self.open(amqp, Purpose::Lending).await?,
-        };
+        let (channel, inbox) = self.open(amqp, Purpose::Lending).await?;
         Ok(LentChannel {
             loan: Loan(Some((channel.status().clone(), permit))),
             channel,
@@ -131,53 +139,62 @@ impl Channels {
         channel.status().connected().then_some((channel, inbox))
     }
 
+    /// A borrower takes an idle channel if there is one.
     async fn open(
         &self,
         amqp: &lapin::Connection,
         purpose: Purpose,
     ) -> Result<(Channel, ChannelInbox), Error> {
-        let deadline = Instant::now() + ROOM_WAIT;
+        let (since, mut kept_turn) = (Instant::now(), None);
         loop {
-            let turn = self.opening.lock().await;
+            let turn = match kept_turn.take() {
+                Some(turn) => turn,
+                None => self.opening.lock().await,
+            };
             if !amqp.status().connected() {
                 return Err(Error::Disconnected);
             }
-            let shortage = match self.room(purpose) {
-                Ok(room) => {
-                    let _turn = (room <= PLENTY).then_some(turn);
-                    let channel = step("open a channel", amqp.create_channel()).await?;
-                    self.open.lock().push((purpose, channel.status().clone()));
-                    let inbox = self.inboxes.open(channel.id());
-                    return Ok((channel, inbox));
-                }
-                Err(shortage) => shortage,
-            };
-            drop(turn);
-            // A borrower takes an idle channel. A consumer closes it, to open one in its place.
-            if let Some(idle) = self.take_idle().filter(|_| purpose == Purpose::Lending) {
+            if let Some(idle) = (purpose == Purpose::Lending).then(|| self.take_idle()).flatten() {
                 return Ok(idle);
             }
-            if Instant::now() >= deadline {
+            let (most, ceiling) = self.most();
+            let (consuming, lending) = self.count_open();
+            // Consumers leave one to lend, without which no queue could be declared or paused.
+            let fits = purpose == Purpose::Lending || consuming + 1 < most;
+            let room = most.saturating_sub(consuming + lending);
+            if fits && room > 0 {
+                let _turn = (room <= PLENTY).then_some(turn);
+                let channel = step("open a channel", create_channel(amqp)).await?;
+                self.open.lock().push((purpose, channel.status().clone()));
+                let inbox = self.inboxes.open(channel.id());
+                return Ok((channel, inbox));
+            }
+            if since.elapsed() >= if fits { STEP_DEADLINE } else { ROOM_WAIT } {
+                let negotiated = format!("the broker's channel_max is {most}");
+                let shortage = ceiling.map_or(&negotiated, |ceiling| &ceiling.cause);
                 return Err(Error::Failed(format!("cannot open a channel: {shortage}")));
             }
-            sleep(4 * CLOSE_CHECK).await;
+            kept_turn = fits.then_some(turn);
+            if fits && purpose == Purpose::Consuming {
+                // It closes, and leaves its place.
+                drop(self.take_idle());
+            }
+            sleep(CLOSE_CHECK).await;
         }
     }
 
-    /// How many more may open, or why none may.
-    fn room(&self, purpose: Purpose) -> Result<usize, String> {
+    /// How many may be open, and the ceiling if that is the reason.
+    fn most(&self) -> (usize, Option<&Ceiling>) {
         let ceiling = self.ceiling.as_ref().filter(|ceiling| Instant::now() < ceiling.until);
-        let most = ceiling.map_or(self.channel_max, |ceiling| ceiling.channels);
+        (ceiling.map_or(self.channel_max, |ceiling| ceiling.channels), ceiling)
+    }
+
+    /// For consuming, and for lending.
+    fn count_open(&self) -> (usize, usize) {
         let mut open = self.open.lock();
         open.retain(|(_, status)| is_open(status));
-        // Consumers leave one to lend, without which no queue could be declared or paused.
-        let none_to_lend = open.iter().all(|(purpose, _)| *purpose == Purpose::Consuming);
-        let reserved = usize::from(purpose == Purpose::Consuming && none_to_lend);
-        match (most.saturating_sub(open.len() + reserved), ceiling) {
-            (0, Some(ceiling)) => Err(ceiling.cause.clone()),
-            (0, None) => Err(format!("the broker's channel_max is {most}")),
-            (room, _) => Ok(room),
-        }
+        let consuming = open.iter().filter(|(purpose, _)| *purpose == Purpose::Consuming).count();
+        (consuming, open.len() - consuming)
     }
 
     /// Once the connection has ended, how many were open when the last one was asked for.

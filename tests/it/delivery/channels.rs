@@ -119,12 +119,16 @@ fn a_limit_too_low_for_all_queues_is_named_and_those_that_fit_go_on() {
 #[test]
 fn a_low_channel_max_is_never_passed() {
     const QUEUES: [&str; 3] = ["a", "b", "c"];
-    let private = PrivateNode::new("{channel_max, 8}", None);
+    // That leaves one to lend, for which all must take turns.
+    let private = PrivateNode::new("{channel_max, 7}", None);
     let (vhost, app) = (Vhost::on(private.node.clone()), app());
     let sidecar = setup(&vhost, &app, &QUEUES, &policy()).ready();
     QUEUES.iter().for_each(|queue| vhost.send_to(queue, messages("good", 200).chain(messages("bad", 50))));
     until("all have ended", || (total(&sidecar, "acked"), total(&sidecar, "deadLettered")) == (600, 150));
-    assert_eq!((sidecar.logs(CONNECTED).len(), sidecar.count_logs("cannot open a channel")), (2, 0));
+    assert_eq!(
+        (sidecar.logs(CONNECTED).len(), sidecar.logs_containing("cannot open a channel")),
+        (2, vec![])
+    );
 }
 
 #[test]
