@@ -3,13 +3,14 @@
 //! No AMQP method tells, but the broker's refusals do. So these requests are made to be refused,
 //! and change nothing. The broker logs each as a channel error.
 
-use std::time::Duration;
-
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 
 use super::error::{Error, step};
 use super::transport::{Connection, short};
+
+/// Enough to pass the dead-letter arguments, which a quorum queue compares before `x-expires`.
+const MAX_DECLARES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueKind {
@@ -19,21 +20,13 @@ pub enum QueueKind {
     Stream,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueExpiry {
-    Never,
-    After(Duration),
-    Unknown,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct QueueTraits {
     pub kind: QueueKind,
     /// `None` if the broker would not say, as to a user who may not configure the queue.
     pub auto_delete: Option<bool>,
-    /// By its arguments. A policy does not show.
-    #[allow(dead_code)]
-    pub expiry: QueueExpiry,
+    /// False if it is known to have no `x-expires`. A policy does not show.
+    may_expire: bool,
     /// Whether it is known not to have a single active consumer.
     pub consumers_compete: bool,
 }
@@ -41,42 +34,45 @@ pub struct QueueTraits {
 impl QueueTraits {
     /// Of a queue that Backstop declared.
     pub(super) fn own(kind: QueueKind) -> Self {
-        Self { kind, auto_delete: Some(false), expiry: QueueExpiry::Never, consumers_compete: true }
+        Self { kind, auto_delete: Some(false), may_expire: false, consumers_compete: true }
     }
 
     pub(super) async fn of(connection: &Connection, queue: &str) -> Result<Self, Error> {
         let kind = kind(connection, queue).await?;
-        let mut refusal = refusal_to_declare(connection, queue, true).await?;
-        if differing_argument(&refusal) == Some("durable") {
-            refusal = refusal_to_declare(connection, queue, false).await?;
+        let (mut durable, mut arguments) = (true, FieldTable::default());
+        let mut traits = Self { kind, auto_delete: None, may_expire: true, consumers_compete: false };
+        // The broker compares `durable`, then `auto_delete`, then the arguments, and names the first that differs.
+        for _ in 0..MAX_DECLARES {
+            let refusal = refusal_to_declare(connection, queue, durable, arguments.clone()).await?;
+            let Some((name, current)) = difference(&refusal) else { break };
+            if name == "durable" {
+                durable = false;
+                continue;
+            }
+            traits.auto_delete = Some(name == "auto_delete");
+            traits.may_expire = (name, current) != ("x-expires", "none");
+            let text =
+                current.strip_prefix("the value '").and_then(|it| it.strip_suffix("' of type 'longstr'"));
+            let Some(text) = text else { break };
+            arguments.insert(short(name), AMQPValue::LongString(text.into()));
         }
-        Ok(Self::from_refusal(kind, &refusal))
+        Ok(traits)
     }
 
-    /// The broker compares `durable`, then `auto_delete`, then the arguments, and names the first that differs.
-    fn from_refusal(kind: QueueKind, refusal: &str) -> Self {
-        let differing = differing_argument(refusal).filter(|name| *name != "durable");
-        let current = refusal.rsplit_once(" but current is ").filter(|_| differing == Some("x-expires"));
-        let expiry = match current.map(|(_, current)| current) {
-            Some("none") => QueueExpiry::Never,
-            current => (current.and_then(|current| current.split('\'').nth(1)?.parse().ok()))
-                .map_or(QueueExpiry::Unknown, |millis| QueueExpiry::After(Duration::from_millis(millis))),
-        };
-        let auto_delete = match kind {
-            QueueKind::Classic => differing.map(|name| name == "auto_delete"),
-            _ => Some(false),
-        };
-        Self { kind, auto_delete, expiry, consumers_compete: false }
-    }
-
-    #[allow(dead_code)]
     pub fn may_auto_delete(&self) -> bool {
-        self.auto_delete != Some(false)
+        self.kind == QueueKind::Classic && self.auto_delete != Some(false)
+    }
+
+    /// Whether the broker might delete it for lack of a consumer.
+    pub fn may_vanish(&self) -> bool {
+        self.may_auto_delete() || self.may_expire
     }
 }
 
-fn differing_argument(refusal: &str) -> Option<&str> {
-    Some(refusal.split_once("inequivalent arg '")?.1.split_once('\'')?.0)
+/// The argument that differs, and how the broker describes the queue's own.
+fn difference(refusal: &str) -> Option<(&str, &str)> {
+    let (name, rest) = refusal.split_once("inequivalent arg '")?.1.split_once('\'')?;
+    Some((name, rest.rsplit_once(" but current is ").map_or("", |(_, current)| current)))
 }
 
 /// Only a stream takes an offset, and only a stream takes no priority. The refusal names the type.
@@ -98,8 +94,12 @@ async fn kind(connection: &Connection, queue: &str) -> Result<QueueKind, Error> 
 }
 
 /// No queue can have an `x-expires` of 0, so this neither matches one nor creates one.
-async fn refusal_to_declare(connection: &Connection, queue: &str, durable: bool) -> Result<String, Error> {
-    let mut arguments = FieldTable::default();
+async fn refusal_to_declare(
+    connection: &Connection,
+    queue: &str,
+    durable: bool,
+    mut arguments: FieldTable,
+) -> Result<String, Error> {
     arguments.insert("x-expires".into(), AMQPValue::LongInt(0));
     let lent = connection.lend_channel(None).await?;
     let options = QueueDeclareOptions { durable, ..QueueDeclareOptions::default() };

@@ -11,7 +11,9 @@ mod transport;
 
 use std::sync::Arc;
 
-pub use consume::{AckHandle, ChannelWatch, QueueReader, Subscription, Taken, ack_proven, generated_id};
+pub use consume::{
+    AckHandle, ChannelWatch, KeepAlive, QueueReader, Standby, Subscription, Taken, ack_proven, generated_id,
+};
 pub use error::Error;
 pub use management::{Management, ManagementError};
 pub use publish::{BulkPublisher, Copier, PublishError, PublishRefusal, Publisher};
@@ -63,9 +65,10 @@ impl Broker {
         tokio::try_join!(self.consuming.first_answer(), self.publishing.first_answer()).map(drop)
     }
 
-    /// Takes an exclusive queue, which lasts as long as the consuming connection.
-    pub async fn lock(&self, name: String) -> Result<(), Error> {
-        consume::Lock::take(self.consuming.connection()?, name).await.map(drop)
+    /// Takes a lock, which lasts as long as the consuming connection. Returns how many earlier
+    /// holders went with a node that is still down.
+    pub async fn lock(&self, name: String) -> Result<u64, Error> {
+        Ok(consume::Lock::take(self.consuming.connection()?, name).await?.abandoned)
     }
 
     pub async fn close(&self) {

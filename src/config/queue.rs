@@ -213,6 +213,7 @@ impl Queue {
         let longest = targets
             .map(|target| self.names.queue(target))
             .chain(replica)
+            .chain(Names::markers(&self.names.dlq_lock()))
             .max_by_key(String::len)
             .unwrap_or_default();
         if let Some(problem) = declared_name_fault(&longest).or_else(|| names::fault(self.name())) {

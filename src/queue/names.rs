@@ -65,6 +65,11 @@ impl Names {
         format!("{}.dlq-lock", self.source)
     }
 
+    /// The holder of `lock` consumes one of these. Each node that is down may keep one.
+    pub fn markers(lock: &str) -> impl Iterator<Item = String> {
+        (1..=4).map(move |number| format!("{lock}.{number}"))
+    }
+
     /// The exclusive queue in which one replica gets its broadcasts. `token` has 12 characters.
     pub fn replica(&self, token: &str) -> String {
         format!("{}.replica.{token}", self.source)
@@ -73,7 +78,8 @@ impl Names {
     /// Whether `name` is, or under another schedule could be, one of this queue's working queues.
     pub fn reserves(&self, name: &str) -> bool {
         Self::parse(name).is_some_and(|(source, _)| source == self.source)
-            || name == self.lock()
-            || name == self.dlq_lock()
+            || [self.lock(), self.dlq_lock()]
+                .iter()
+                .any(|lock| name == lock || Self::markers(lock).any(|marker| name == marker))
     }
 }

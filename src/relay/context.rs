@@ -6,7 +6,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use crate::app::App;
 use crate::bodies::BodyStore;
-use crate::broker::{Broker, Copier, Retention, Topology};
+use crate::broker::{Broker, Copier, Retention, Standby, Topology};
 use crate::config;
 use crate::telemetry::{Metrics, QueueEvents, Tracer};
 
@@ -26,6 +26,7 @@ pub(super) struct Context {
     pub shared: Shared,
     pub queue: Arc<config::Queue>,
     pub topology: Arc<Topology>,
+    pub standby: Standby,
     pub copier: Copier,
     pub events: QueueEvents,
     pub monitor_now: Notify,
@@ -40,6 +41,7 @@ impl Context {
                 .within(shared.retention.clone()),
             events: QueueEvents::new(metrics, queue.name(), queue.limits.prefetch, !queue.has_dlq()),
             monitor_now: Notify::new(),
+            standby: Standby::default(),
             shared,
             queue,
             topology,

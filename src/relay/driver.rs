@@ -61,7 +61,7 @@ pub(super) async fn run(index: usize, context: Arc<Context>, mut inputs: Inputs)
     let mut driver = Driver {
         context: &context,
         queue: Queue::new(context.queue.spec(), context.queue.mode.parts(), receipts, now()),
-        consumers: Consumers::default(),
+        consumers: Consumers::new(&context),
         calls: Tasks::new(),
         tasks: Tasks::new(),
         copies: HashMap::new(),
@@ -76,6 +76,7 @@ pub(super) async fn run(index: usize, context: Arc<Context>, mut inputs: Inputs)
         event = tokio::select! {
             biased;
             Ok(()) = inputs.stop.changed() => {
+                driver.consumers.drain();
                 Event::Drain { lease_grace: inputs.stop.borrow_and_update().unwrap_or_default() }
             }
             () = broker.changed() => broker_changed(broker.status()),
@@ -101,7 +102,7 @@ impl Driver<'_> {
             let snapshot = self.queue.snapshot();
             let channel_check = (snapshot.unacked > 0).then(|| Instant::now() + CHANNEL_CHECK);
             self.context.events.now_at(snapshot);
-            if self.queue.is_drained() {
+            if self.queue.is_drained() && self.consumers.is_drained() {
                 return;
             }
             let wake_at = self.queue.wake_at().into_iter().chain(channel_check).min();

@@ -63,6 +63,10 @@ impl Acks {
         work.await
     }
 
+    pub fn holds_any(&self) -> bool {
+        self.pending.lock().unacked.holds_any_after(0)
+    }
+
     pub fn last_received(&self) -> u64 {
         self.pending.lock().unacked.seen_through()
     }

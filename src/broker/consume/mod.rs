@@ -3,13 +3,17 @@
 mod acks;
 mod channel;
 mod delivery;
+mod keep_alive;
 mod lane;
 mod lock;
 mod queue_reader;
+mod standby;
 mod subscription;
 
 pub use channel::ACK_LINGER;
 pub use delivery::{AckHandle, ChannelWatch, Taken, ack_proven, generated_id};
+pub use keep_alive::KeepAlive;
 pub use lock::Lock;
 pub use queue_reader::QueueReader;
+pub use standby::Standby;
 pub use subscription::Subscription;

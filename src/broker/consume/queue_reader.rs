@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::channel::{ConsumingChannel, poll_delivery};
 use super::delivery::Taken;
 use crate::broker::error::Error;
+use crate::broker::inspect::QueueTraits;
 use crate::broker::transport::{ChannelInbox, Link};
 
 /// A queue that sends nothing for this long has nothing more.
@@ -22,12 +23,20 @@ pub struct QueueReader {
     channel: Arc<ConsumingChannel>,
     inbox: ChannelInbox,
     consumer: Option<lapin::Consumer>,
+    /// The end of a consumer could delete the queue, so batches are read without one.
+    only_gets: bool,
 }
 
 impl QueueReader {
     pub async fn open(link: &Link, queue: &str) -> Result<Self, Error> {
         let (channel, inbox) = ConsumingChannel::open(&*link.connection()?, 1).await?;
-        Ok(Self { queue: queue.to_owned(), channel, inbox, consumer: None })
+        Ok(Self { queue: queue.to_owned(), channel, inbox, consumer: None, only_gets: true })
+    }
+
+    /// A reader whose batches come by a consumer, where that is safe.
+    pub async fn open_for_batches(link: &Link, queue: &str) -> Result<Self, Error> {
+        let only_gets = QueueTraits::of(&*link.connection()?, queue).await?.may_auto_delete();
+        Ok(Self { only_gets, ..Self::open(link, queue).await? })
     }
 
     /// The next message, if one is ready. It makes no consumer, so it suits a TTL queue.
@@ -39,6 +48,9 @@ impl QueueReader {
     /// Starts a consumer for a batch of `count`, and ends the one before it. Each ack would earn
     /// a consumer another message, so ack a batch only after the next `ask`, or after [`Self::stop`].
     pub async fn ask(&mut self, count: u16) -> Result<(), Error> {
+        if self.only_gets {
+            return Ok(());
+        }
         let consumer = self.channel.consume(&self.queue, "", count.max(1)).await?;
         self.cancel().await?;
         self.consumer = Some(consumer);
@@ -47,8 +59,14 @@ impl QueueReader {
 
     /// Up to `count` of the messages that were asked for; fewer if the queue runs dry.
     pub async fn receive(&mut self, count: u16) -> Result<Vec<Taken>, Error> {
-        let Some(consumer) = &mut self.consumer else { return Ok(Vec::new()) };
         let mut batch = Vec::new();
+        while self.only_gets
+            && batch.len() < count.into()
+            && let Some(taken) = self.get().await?
+        {
+            batch.push(taken);
+        }
+        let Some(consumer) = &mut self.consumer else { return Ok(batch) };
         while batch.len() < count.into() {
             match timeout(SILENCE, poll_fn(|cx| poll_delivery(&mut self.inbox, consumer, cx))).await {
                 Ok(Ok(raw)) => batch.push(Taken::new(raw, &self.channel)),

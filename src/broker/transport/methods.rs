@@ -1,6 +1,6 @@
 //! The AMQP methods on queues and exchanges, each on a lent channel and with a deadline.
 
-use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, ExchangeKind};
 
@@ -52,6 +52,13 @@ impl Connection {
     pub async fn purge_queue(&self, name: &str) -> Result<(), Error> {
         let purge = async |channel: Channel| channel.queue_purge(short(name), Default::default()).await;
         self.request(format!("purge queue {name}"), purge).await.map(drop)
+    }
+
+    /// The broker refuses if it has a message or a consumer.
+    pub async fn delete_idle_queue(&self, name: &str) -> Result<(), Error> {
+        let options = QueueDeleteOptions { if_unused: true, if_empty: true, nowait: false };
+        let delete = async |channel: Channel| channel.queue_delete(short(name), options).await;
+        self.request(format!("delete queue {name}"), delete).await.map(drop)
     }
 
     pub async fn delete_queue(&self, name: &str) -> Result<(), Error> {

@@ -19,6 +19,8 @@ pub struct DlqLock {
     pub(super) queue: Arc<Queue>,
     pub(super) dlq: String,
     topology: Topology,
+    /// The most consumers that readers on dead nodes have left, which a quorum queue still counts.
+    dead_consumers: u64,
 }
 
 impl DlqLock {
@@ -31,9 +33,10 @@ impl DlqLock {
         let broker = Broker::connect(config);
         let topology = Topology::new(broker.consuming.clone(), queue.clone());
         let dlq = dlq.unwrap_or_else(|| queue.names.queue(Target::Dead));
-        let lock = Self { broker, queue, dlq, topology };
+        let lock = Self { broker, queue, dlq, topology, dead_consumers: 0 };
         match lock.take().await {
-            Ok(()) => Ok(lock),
+            // A scan has a consumer for each of two batches.
+            Ok(abandoned) => Ok(Self { dead_consumers: 2 * abandoned, ..lock }),
             Err(error) => {
                 lock.close().await;
                 Err(error)
@@ -45,7 +48,7 @@ impl DlqLock {
         self.broker.close().await;
     }
 
-    async fn take(&self) -> Result<(), Error> {
+    async fn take(&self) -> Result<u64, Error> {
         self.broker.connected().await?;
         let deadline = Instant::now() + BUSY_AFTER;
         loop {
@@ -70,7 +73,8 @@ impl DlqLock {
     }
 
     pub(super) async fn counts(&self) -> Result<QueueCounts, Error> {
-        self.topology.count(&self.dlq).await?.ok_or_else(|| Error::Missing(self.dlq.clone()))
+        let counts = self.topology.count(&self.dlq).await?.ok_or_else(|| Error::Missing(self.dlq.clone()))?;
+        Ok(QueueCounts { consumers: counts.consumers.saturating_sub(self.dead_consumers), ..counts })
     }
 
     /// The depth once nobody consumes. Readers of a shared queue have different locks, and what
@@ -103,7 +107,8 @@ impl DlqLock {
                 None => true,
                 Some(QueueCounts { consumers: 0, .. }) => {
                     match self.topology.count(&self.queue.names.lock()).await {
-                        Err(broker::Error::Locked(_)) => true,
+                        // The broker does not answer for a lock whose node is down.
+                        Err(broker::Error::Locked(_) | broker::Error::Unanswered(_)) => true,
                         found => found?.is_some(),
                     }
                 }

@@ -70,7 +70,7 @@ pub(super) struct ScanBatch {
 impl Scan {
     /// It covers the `total` messages that are there now. Call [`Self::end`] whatever happens.
     pub async fn begin(lock: &DlqLock, total: u64) -> Result<Self, Error> {
-        let reader = QueueReader::open(&lock.broker.consuming, &lock.dlq).await?;
+        let reader = QueueReader::open_for_batches(&lock.broker.consuming, &lock.dlq).await?;
         Ok(Self {
             reader,
             back: lock.publisher_to(&lock.dlq).await?,

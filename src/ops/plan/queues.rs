@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::attempts::AttemptPlan;
-use crate::config::{Queue, Target};
+use crate::config::{Names, Queue, Target};
 use crate::policy::Delay;
 
 /// Queue names, by when they are declared.
@@ -23,6 +23,7 @@ impl Declared {
         let first: Vec<_> = queue.first_targets().collect();
         let source = queue.declare.iter().map(|_| queue.name().to_owned());
         let lock = queue.order().map(|_| queue.names.lock());
+        let marker = lock.as_deref().and_then(|lock| Names::markers(lock).next());
         let scheduled = scheduled_delays(queue);
         let later = |in_schedule: bool| {
             let delays = queue.waiting_queues().into_iter();
@@ -32,7 +33,7 @@ impl Declared {
         };
         Self {
             at_start: source.chain(first.iter().map(|target| queue.names.queue(*target))).collect(),
-            while_consuming: lock.into_iter().chain(replica_queue(queue)).collect(),
+            while_consuming: lock.into_iter().chain(marker).chain(replica_queue(queue)).collect(),
             on_first_use: later(true),
             on_retry_after: later(false),
         }

@@ -6,34 +6,54 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Event;
-use crate::broker::{ChannelWatch, Error, Subscription};
-use crate::message::{ChannelId, Lane};
+use crate::broker::{AckHandle, ChannelWatch, Error, KeepAlive, Subscription};
+use crate::message::{ChannelId, Delivery, Lane};
 use crate::queue::Subscribed;
 use crate::relay::context::Context;
 use crate::relay::monitor::unless_disconnected;
 
-#[derive(Default)]
 pub(super) struct Consumers<'a> {
     starting: Option<BoxFuture<'a, Result<Subscription, Subscribed>>>,
     subscription: Option<Subscription>,
     failure_reported: bool,
+    /// Until it has ended.
+    keep_alive: Option<KeepAlive>,
     /// Those that have delivered a message. They can outlive their subscription.
     channels: Vec<(ChannelId, ChannelWatch)>,
 }
 
 impl<'a> Consumers<'a> {
+    pub fn new(context: &Context) -> Self {
+        let keep_alive = Some(KeepAlive::start(context.topology.clone(), context.shared.bodies.clone()));
+        Self { starting: None, subscription: None, failure_reported: false, keep_alive, channels: Vec::new() }
+    }
+
+    pub fn drain(&self) {
+        self.keep_alive.iter().for_each(KeepAlive::end);
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.keep_alive.is_none()
+    }
+
     pub fn start(&mut self, context: &'a Context, prefetch: usize, redeclare: bool) {
         if redeclare {
             context.topology.invalidate_all();
         }
-        self.starting = Some(subscribe(context, prefetch).boxed());
+        let kept_alive = self.keep_alive.as_ref().map(KeepAlive::is_in_place);
+        self.starting = Some(subscribe(context, prefetch, kept_alive).boxed());
     }
 
     pub fn set_prefetch(&self, lane: Lane, prefetch: usize) {
         self.subscription.iter().for_each(|subscription| subscription.set_prefetch(lane, prefetch));
     }
 
+    fn set_subscribed(&self, is_subscribed: bool) {
+        self.keep_alive.iter().for_each(|keep_alive| keep_alive.set_subscribed(is_subscribed));
+    }
+
     pub fn cancel(&mut self) {
+        self.set_subscribed(false);
         self.subscription.iter_mut().for_each(Subscription::cancel);
     }
 
@@ -42,6 +62,14 @@ impl<'a> Consumers<'a> {
     }
 
     pub fn poll_event(&mut self, cx: &mut task::Context<'_>) -> Poll<Event> {
+        match self.keep_alive.as_mut().map(|keep_alive| keep_alive.poll_next(cx)) {
+            Some(Poll::Ready(Some(delivery))) => return Poll::Ready(self.delivered(delivery)),
+            Some(Poll::Ready(None)) => {
+                self.keep_alive = None;
+                return Poll::Ready(Event::Tick);
+            }
+            _ => {}
+        }
         if let Some(starting) = &mut self.starting {
             let result = ready!(starting.poll_unpin(cx));
             (self.starting, self.failure_reported) = (None, false);
@@ -49,6 +77,7 @@ impl<'a> Consumers<'a> {
                 |not_open| not_open,
                 |subscription| {
                     self.subscription = Some(subscription);
+                    self.set_subscribed(true);
                     Subscribed::Open
                 },
             )));
@@ -56,10 +85,7 @@ impl<'a> Consumers<'a> {
         let Some(subscription) = &mut self.subscription else { return Poll::Pending };
         let next = subscription.poll_next(cx);
         if let Poll::Ready(Some(delivery)) = next {
-            if !self.channels.iter().any(|(id, _)| *id == delivery.channel) {
-                self.channels.push((delivery.channel, delivery.handle.watch_channel()));
-            }
-            return Poll::Ready(Event::Delivered(delivery));
+            return Poll::Ready(self.delivered(delivery));
         }
         if let Some(problem) = subscription.problem().filter(|_| !self.failure_reported) {
             self.failure_reported = true;
@@ -67,26 +93,38 @@ impl<'a> Consumers<'a> {
         }
         ready!(next);
         self.subscription = None;
+        self.set_subscribed(false);
         Poll::Ready(Event::Unsubscribed)
+    }
+
+    fn delivered(&mut self, delivery: Box<Delivery<AckHandle>>) -> Event {
+        if !self.channels.iter().any(|(id, _)| *id == delivery.channel) {
+            self.channels.push((delivery.channel, delivery.handle.watch_channel()));
+        }
+        Event::Delivered(delivery)
     }
 }
 
-async fn subscribe(context: &Context, prefetch: usize) -> Result<Subscription, Subscribed> {
+async fn subscribe(
+    context: &Context,
+    prefetch: usize,
+    kept_alive: Option<impl Future<Output = Result<(), Error>>>,
+) -> Result<Subscription, Subscribed> {
     let Context { topology, queue, .. } = context;
     let is_exclusive = queue.order().is_some();
     let failed = |error| match error {
         Error::Locked(_) if is_exclusive => Subscribed::Standby,
         error => Subscribed::Failed(unless_disconnected(&error)),
     };
-    // Until the last consumer is gone, its messages are not back in their order. Asking this also
-    // spares the broker's log an error for each try at the lock.
-    if is_exclusive && topology.count(queue.name()).await.map_err(failed)?.is_some_and(|it| it.consumers > 0)
-    {
-        return Err(Subscribed::Standby);
+    if is_exclusive {
+        context.standby.check(topology).await.map_err(failed)?;
     }
     topology.prepare().await.map_err(failed)?;
     if topology.is_paused().await.map_err(failed)? {
         return Err(Subscribed::Paused);
+    }
+    if let Some(kept_alive) = kept_alive {
+        kept_alive.await.map_err(failed)?;
     }
     Subscription::open(topology, prefetch, &context.shared.bodies).await.map_err(failed)
 }

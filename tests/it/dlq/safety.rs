@@ -190,3 +190,12 @@ fn people_who_start_together_get_the_truth_or_busy() {
     }
     assert!(answered > 0);
 }
+
+#[test]
+fn reading_an_auto_delete_dlq_keeps_it() {
+    let vhost = Vhost::with("classic");
+    vhost.manage("PUT", "queues", DLQ, json!({"durable": true, "auto_delete": true}));
+    fill(&vhost, 50);
+    dlq(&vhost, "stats", &[]);
+    assert_eq!(bodies(&drain(&vhost, DLQ)), numbers(50));
+}

@@ -9,6 +9,7 @@ mod ledger;
 mod load;
 mod memory_cap;
 mod no_copies;
+mod node_down;
 mod publishing;
 mod resubscribing;
 mod rig;

@@ -202,7 +202,7 @@ impl Rig {
             .vhost
             .queues()
             .into_iter()
-            .filter(|name| !name.ends_with(".dlq") && !name.ends_with(".lock"))
+            .filter(|name| !name.ends_with(".dlq") && !name.contains(".lock"))
             .collect();
         until("the broker is empty", || {
             self.total("unacked") == 0 && working.iter().all(|name| client.count(name).unwrap().0 == 0)

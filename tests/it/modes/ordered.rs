@@ -73,7 +73,10 @@ fn each_key_is_accepted_in_order_through_failures_and_the_death_of_the_active_re
             .iter_mut()
             .for_each(|ids| ids.sort_by_key(|id| id.as_bytes()[0]));
         assert_eq!(first_accepted, expected);
-        assert_eq!(vhost.queues(), ["orders", "orders.dlq", "orders.is-paused", "orders.lock"]);
+        assert_eq!(
+            vhost.queues(),
+            ["orders", "orders.dlq", "orders.is-paused", "orders.lock", "orders.lock.1"]
+        );
     }
 }
 

@@ -76,3 +76,83 @@ fn acks_after_a_pause_bring_no_further_message() {
     until("no consumer is left", || vhost.consumers(Q) == 0);
     assert!(vhost.take(Q).properties.header("x-delivery-count").is_none_or(|it| it.as_count() == Some(0)));
 }
+
+fn vanishing(auto_delete: bool, arguments: serde_json::Value) -> Vhost {
+    let vhost = Vhost::empty();
+    vhost.manage(
+        "PUT",
+        "queues",
+        Q,
+        json!({"durable": true, "auto_delete": auto_delete, "arguments": arguments}),
+    );
+    vhost
+}
+
+#[test]
+fn an_auto_delete_queue_outlasts_a_pause_and_an_absent_app() {
+    for may_configure in [".*", r"^orders\."] {
+        let (vhost, app) = (vanishing(true, json!({})), App::answering(200));
+        let user = vhost.add_user("secret", [may_configure, ".*", ".*"]);
+        let sidecar = Setup::new(&vhost, &app, json!({}))
+            .env("BACKSTOP_BROKER_USERNAME", user)
+            .env("BACKSTOP_BROKER_PASSWORD", "secret")
+            .ready();
+        assert_eq!(sidecar.control("POST", "/v1/queues/orders/pause", &[]).0, 204);
+        until("it has let go", || vhost.consumers(DUE) == 0 && vhost.consumers(Q) <= 1);
+        vhost.send_backlog(200);
+        app.stop();
+        assert_eq!(sidecar.control("POST", "/v1/queues/orders/resume", &[]).0, 204);
+        sidecar.await_status("state", "app_away");
+        until("it has let go", || vhost.consumers(DUE) == 0 && vhost.consumers(Q) <= 1);
+        assert_eq!(app.calls(), 0);
+        app.start();
+        sidecar.await_status("acked", 200);
+    }
+}
+
+#[test]
+fn an_expiring_queue_outlasts_an_absent_app_and_a_drain_hands_its_message_back() {
+    let expiring = json!({
+        "x-queue-type": "quorum", "x-expires": 8000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "k",
+    });
+    let (vhost, app) = (vanishing(false, expiring.clone()), App::stopped(|_| Reply::Status(200)));
+    vhost.send_backlog(20);
+    let mut sidecar = Setup::new(&vhost, &app, json!({})).start();
+    vhost.declare("unused", expiring);
+    until("a younger queue has expired", || !vhost.queues().contains(&"unused".to_owned()));
+    sidecar.stop();
+    assert_eq!(vhost.depth(Q) + vhost.depth(DUE), 20);
+    assert_eq!(vhost.take(DUE).stamp("x-retry-interruptions"), "");
+}
+
+#[test]
+fn a_replica_without_an_app_keeps_no_message_from_one_that_has() {
+    let vhost = vanishing(true, json!({"x-single-active-consumer": true}));
+    let (away, app) = (App::stopped(|_| Reply::HangUp), App::answering(200));
+    let _idle = Setup::new(&vhost, &away, json!({})).start();
+    until("it keeps the queue", || vhost.consumers(Q) == 1);
+    vhost.send_backlog(200);
+    Setup::new(&vhost, &app, json!({})).ready().await_status("acked", 200);
+}
+
+#[test]
+fn a_queue_that_cannot_vanish_has_no_consumer_while_the_app_is_away() {
+    for kind in ["classic", "quorum"] {
+        let arguments =
+            json!({"x-queue-type": kind, "x-dead-letter-exchange": "dlx", "x-dead-letter-routing-key": "k"});
+        let (vhost, app) = (vanishing(false, arguments), App::answering(200));
+        let sidecar = Setup::new(&vhost, &app, json!({})).ready();
+        app.stop();
+        vhost.send_backlog(1);
+        sidecar.await_status("state", "app_away");
+        until("it has let go", || vhost.consumers(Q) == 0);
+    }
+}
+
+#[test]
+fn an_auto_delete_queue_is_refused_as_an_ordered_one() {
+    let (vhost, app) = (vanishing(true, json!({})), App::answering(200));
+    vhost.send_backlog(3);
+    Setup::new(&vhost, &app, json!({"ordered": true})).start().await_problem("orders is auto-delete");
+    assert_eq!(vhost.depth(Q), 3);
+}

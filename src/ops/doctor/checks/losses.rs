@@ -102,8 +102,7 @@ fn vanishing(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
         return None;
     }
     let (when, fix) = vanishes(queue)?;
-    let stops =
-        if is_source { " Backstop stops consuming in a pause, and while the app is away." } else { "" };
+    let stops = if is_source { " Backstop cannot keep it while no replica is connected." } else { "" };
     Some(Finding {
         severity: Severity::error_if(is_source),
         code: "source-queue-vanishes",
