@@ -220,7 +220,7 @@ impl Topology {
                 consumers: queue.consumer_count().into(),
             })),
             Err(Error::NotFound(_)) => Ok(None),
-            Err(Error::Failed(refusal)) if refusal.contains("ACCESS_REFUSED - configure access") => {
+            Err(Error::Failed(refusal)) if refusal.contains("access to queue") => {
                 Err(Error::Failed(format!("{refusal}; {PASSIVE_DECLARE_PERMISSION}")))
             }
             Err(error) => Err(error),
