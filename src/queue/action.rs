@@ -24,6 +24,7 @@ pub enum Action<H> {
     /// If the lane has `held` unacked when the broker makes the change, it afterwards has at most
     /// `prefetch` plus those of the `held` that are still unacked. So acking them earns no message.
     /// A quorum queue from 3.11 mostly counts them against `prefetch`, and then sends fewer at first.
+    /// A source queue that could be deleted without a consumer may send one or two more.
     #[allow(dead_code)]
     SetPrefetch(Lane, usize),
     /// `Unsubscribed`.

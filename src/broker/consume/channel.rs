@@ -26,6 +26,7 @@ pub struct ConsumingChannel {
     /// Unique in the process, unlike the channel's number.
     pub id: u64,
     pub acks: Arc<Acks>,
+    broker_is_3x: bool,
 }
 
 impl ConsumingChannel {
@@ -37,7 +38,8 @@ impl ConsumingChannel {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (amqp, inbox) = connection.open_channel().await?;
         let (id, acks) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Acks::new(amqp.clone(), ack_window));
-        Ok((Arc::new(Self { amqp, id, acks }), inbox))
+        let broker_is_3x = connection.version.is_some_and(|[major, ..]| major < 4);
+        Ok((Arc::new(Self { amqp, id, acks, broker_is_3x }), inbox))
     }
 
     /// The deliveries go to the inbox. The consumer gets none, but learns of their end.
@@ -73,6 +75,19 @@ impl ConsumingChannel {
 
     pub async fn cancel(&self, tag: &str) -> Result<(), Error> {
         step("cancel a consumer", self.amqp.basic_cancel(short(tag), Default::default())).await
+    }
+
+    /// Cancels a consumer whose successor has already started.
+    ///
+    /// On 3.x, a classic queue that changes its single active consumer sends nothing until something
+    /// else happens, such as the start of a consumer. That one may take a message.
+    pub async fn cancel_replaced(&self, queue: &str, tag: &str) -> Result<(), Error> {
+        self.cancel(tag).await?;
+        if self.broker_is_3x {
+            let brief = self.consume_with_priority(queue, "", 1, i32::MIN).await?;
+            self.cancel(brief.tag().as_str()).await?;
+        }
+        Ok(())
     }
 
     /// Returns what the channel holds to its queue, in order.

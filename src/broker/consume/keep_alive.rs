@@ -158,8 +158,9 @@ impl<'a> KeepAliveConsumer<'a> {
                 () = sleep_until(check_at), if self.held.is_some() => {
                     check_at = Instant::now() + CHECK;
                     if self.all_are_acked() && self.has_held_long_enough().await {
+                        let waiting = self.inbox.len();
                         self.give_way().await?;
-                        self.pass_held().await;
+                        self.pass_held_and(waiting).await;
                     }
                 }
             }
@@ -181,24 +182,19 @@ impl<'a> KeepAliveConsumer<'a> {
     /// Under a single active consumer, a new one waits behind those that do the work.
     async fn give_way(&mut self) -> Result<(), Error> {
         let old = std::mem::replace(&mut self.amqp, consume(self.topology, &self.channel).await?);
-        self.channel.cancel(old.tag().as_str()).await
+        self.channel.cancel_replaced(self.topology.queue().name(), old.tag().as_str()).await
     }
 
-    async fn pass_held(&mut self) {
-        if let Some((raw, _)) = self.held.take() {
-            self.pass(raw).await;
+    async fn pass_held_and(&mut self, waiting: usize) {
+        let held = self.held.take().map(|(raw, _)| raw);
+        let more = std::iter::from_fn(|| self.inbox.try_recv().ok()).take(waiting);
+        for raw in Vec::from_iter(held.into_iter().chain(more)) {
+            let delivery = delivery(raw, self.topology.queue().name(), Lane::Source, &self.channel);
+            self.deliveries.send(Box::new(delivery)).await.ok();
         }
     }
 
     async fn pass_all(&mut self) {
-        self.pass_held().await;
-        while let Ok(raw) = self.inbox.try_recv() {
-            self.pass(raw).await;
-        }
-    }
-
-    async fn pass(&self, raw: RawDelivery) {
-        let delivery = delivery(raw, self.topology.queue().name(), Lane::Source, &self.channel);
-        self.deliveries.send(Box::new(delivery)).await.ok();
+        self.pass_held_and(usize::MAX).await;
     }
 }

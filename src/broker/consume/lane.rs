@@ -179,12 +179,12 @@ impl LaneConsumer {
         self.prefetch = prefetch;
         let Some(old) = self.amqp.take() else { return self.consume(CONSUMER_TAG).await };
         let (old_tag, new_tag) = (old.tag(), format!("{CONSUMER_TAG}-{:08x}", rand::random::<u32>()));
-        if self.traits.kind != QueueKind::Quorum {
+        if self.traits.kind == QueueKind::Classic && self.traits.may_vanish() {
             // The new one comes first, or an auto-delete queue would be deleted in between.
             self.consume(&new_tag).await?;
-            return self.channel.cancel(old_tag.as_str()).await;
+            return self.channel.cancel_replaced(&self.queue, old_tag.as_str()).await;
         }
-        // A quorum queue keeps no order between two consumers.
+        // The old one goes first, since a quorum queue keeps no order between two consumers.
         self.channel.cancel(old_tag.as_str()).await?;
         if self.may_reuse_tag() && self.broker_reuses_tags {
             // What it holds then has a live consumer again, and so comes back if the node dies.

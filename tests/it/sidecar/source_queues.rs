@@ -1,5 +1,7 @@
 //! Source queues of every sort that somebody else may have declared.
 
+use std::time::{Duration, Instant};
+
 use crate::support::*;
 
 #[test]
@@ -19,8 +21,9 @@ fn a_stream_is_refused_with_the_cause() {
 
 #[test]
 fn a_message_that_is_held_while_the_prefetch_widens_is_delivered_once() {
-    let single_active = json!({"x-queue-type": "quorum", "x-single-active-consumer": true});
-    for arguments in [json!({"x-queue-type": "classic"}), json!({"x-queue-type": "quorum"}), single_active] {
+    let kinds = ["classic", "quorum"].into_iter().flat_map(|kind| [(kind, false), (kind, true)]);
+    for (kind, single_active) in kinds {
+        let arguments = json!({"x-queue-type": kind, "x-single-active-consumer": single_active});
         for policy in [json!({}), json!({"ordered": {"key": {"header": "key"}}})] {
             let vhost = Vhost::empty().and_queue(Q, arguments.clone());
             let (app, gate) = App::gated(200);
@@ -132,7 +135,9 @@ fn a_replica_without_an_app_keeps_no_message_from_one_that_has() {
     let _idle = Setup::new(&vhost, &away, json!({})).start();
     until("it keeps the queue", || vhost.consumers(Q) == 1);
     vhost.send_backlog(200);
+    let began = Instant::now();
     Setup::new(&vhost, &app, json!({})).ready().await_status("acked", 200);
+    assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
 }
 
 #[test]
