@@ -20,6 +20,8 @@ impl World {
     pub fn call(&mut self, replica: usize, Call { mut messages, recipient }: Call) {
         let is_posted = !matches!(recipient, Recipient::Puller { .. });
         if is_posted && messages[0].message.history.isolated && self.now_and_then() {
+            // The app is at work on the isolated call of another queue.
+            self.replicas[replica].silent_since = None;
             return self.tell(replica, Event::IsolationBusy(ids(&messages)));
         }
         if matches!(self.scenario.mode, Mode::Ordered(_)) && self.now_and_then() {
