@@ -30,6 +30,7 @@ pub enum Fault {
     ConsumerTimeout,
     LoseNodeInUse,
     LoseLeader,
+    NodeStaysDown,
 }
 
 use Fault::*;
@@ -56,7 +57,8 @@ impl Fault {
         ExpireToken,
         ConsumerTimeout,
     ];
-    pub const ON_A_CLUSTER: &[Self] = &[LoseNodeInUse, LoseLeader, KillSidecar, CutConnections];
+    pub const ON_A_CLUSTER: &[Self] =
+        &[LoseNodeInUse, LoseLeader, NodeStaysDown, KillSidecar, CutConnections];
 }
 
 impl Rig {
@@ -126,14 +128,9 @@ impl Rig {
             ExpireToken => self.expire_token(),
             ConsumerTimeout => self.consumer_timeout(),
             LoseNodeInUse => {
-                let in_use = self.survivor().whole_status()["broker"]["node"].to_string();
-                self.lose_node(
-                    self.proxies
-                        .iter()
-                        .position(|proxy| in_use.contains(&format!(":{}/", proxy.port())))
-                        .unwrap(),
-                );
+                self.lose_node(self.node_of(self.survivor()));
             }
+            NodeStaysDown => self.node_stays_down(),
             LoseLeader => {
                 let name = format!(
                     "{queue}{}",
@@ -324,6 +321,34 @@ impl Rig {
         }
         self.nodes[index].save_its_list_of_queues();
         self.nodes[index].kill();
+    }
+
+    fn node_of(&self, sidecar: &Sidecar) -> usize {
+        eventually("the replica is connected", || {
+            let in_use = sidecar.whole_status()["broker"]["node"].to_string();
+            self.proxies.iter().position(|proxy| in_use.contains(&format!(":{}/", proxy.port())))
+        })
+    }
+
+    /// The node of the ordered queue's active replica. Every queue must go on before it is back.
+    fn node_stays_down(&mut self) {
+        let is_active = |sidecar: &&Sidecar| {
+            let mut queues = sidecar.whole_status()["queues"].as_array().unwrap().clone().into_iter();
+            queues.any(|queue| is_ordered(queue["name"].as_str().unwrap()) && queue["state"] == "consuming")
+        };
+        let index = self.node_of(eventually("a replica is active", || self.sidecars().find(is_active)));
+        self.kill_node(index);
+        let killed = Instant::now();
+        until("no replica uses it", || self.sidecars().all(|sidecar| self.node_of(sidecar) != index));
+        let before: Vec<_> = self.queues.iter().map(|queue| (queue, self.total_of(queue, "acked"))).collect();
+        until("every queue goes on", || {
+            let confirmed = self.load.ledger().confirmed;
+            self.load.raise_to(confirmed + 1);
+            before.iter().all(|(queue, acked)| self.total_of(queue, "acked") > *acked)
+        });
+        assert!(killed.elapsed() < Duration::from_secs(30), "{:?}", killed.elapsed());
+        assert_eq!(self.sidecars().filter(is_active).count(), 1);
+        self.nodes[index].restart();
     }
 
     fn lose_node(&mut self, index: usize) {
