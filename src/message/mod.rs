@@ -146,7 +146,18 @@ pub struct History {
     pub expires_at: Option<SystemTime>,
 }
 
+/// One crash can happen to any message. After this many, it may be their cause.
+pub const SUSPECT_AFTER: u64 = 2;
+
 impl History {
+    pub fn is_suspect(&self) -> bool {
+        self.interruptions >= SUSPECT_AFTER
+    }
+
+    pub fn needs_isolation(&self) -> bool {
+        self.isolated || self.is_suspect()
+    }
+
     /// The retry that was counted will not be made, and a dead letter shows the retries made.
     pub fn withdraw_retry(&mut self) {
         self.retry_count = self.retry_count.saturating_sub(1);
@@ -177,6 +188,26 @@ impl Message {
 pub enum Lane {
     Source,
     Due,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PerLane<T> {
+    source: T,
+    due: T,
+}
+
+impl<T: Copy> PerLane<T> {
+    pub fn new(value: impl Fn(Lane) -> T) -> Self {
+        Self { source: value(Lane::Source), due: value(Lane::Due) }
+    }
+
+    pub fn of(mut self, lane: Lane) -> T {
+        *self.of_mut(lane)
+    }
+
+    pub fn of_mut(&mut self, lane: Lane) -> &mut T {
+        if lane == Lane::Source { &mut self.source } else { &mut self.due }
+    }
 }
 
 impl Lane {

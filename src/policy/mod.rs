@@ -8,4 +8,6 @@ mod verdict;
 pub use answer::{ActionHeader, Answer, CallResult, DYING_TIME, Decision, Outcome, Reply};
 pub use rule::{Matcher, topic_matches};
 pub use schedule::{Delay, Schedule, Wait};
-pub use verdict::{Checkpoint, Circumstances, DeadReason, Failure, MAX_INTERRUPTIONS, Policy, Verdict};
+pub use verdict::{
+    Checkpoint, Circumstances, DeadReason, Failure, MAX_INTERRUPTIONS, MAX_RETURNS, Policy, Verdict,
+};

@@ -10,6 +10,10 @@ use crate::message::{Custody, History};
 /// Deliveries of one message that may be cut short before it is dead-lettered.
 pub const MAX_INTERRUPTIONS: u64 = 10;
 
+/// The same for a message that waits in place. The last of 16 goes back this often, less one, if each
+/// restart finishes one message. A quorum queue deletes it after 20.
+pub const MAX_RETURNS: u64 = 17;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub schedule: Schedule,
@@ -178,7 +182,7 @@ impl Policy {
                 DeadReason::Interrupted
             }
             // Not on arrival, so that an ordered queue's messages reach the DLQ in order.
-            Checkpoint::Start { returns } if returns >= MAX_INTERRUPTIONS => DeadReason::Interrupted,
+            Checkpoint::Start { returns } if returns >= MAX_RETURNS => DeadReason::Interrupted,
             Checkpoint::Start { .. } if self.is_too_old(history, now) => DeadReason::TooOld,
             Checkpoint::Start { .. } if history.expires_at.is_some_and(|at| at < now) => DeadReason::TooOld,
             Checkpoint::Skip => DeadReason::Skipped,

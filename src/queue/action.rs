@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{DeliveryId, Proof, Receipt, Recipient, RequestId, Target};
-use crate::message::{Lane, Message, RawMessage, SpooledBody};
+use crate::message::{Lane, Message, PerLane, RawMessage, SpooledBody};
 use crate::policy::Verdict;
 
 /// The comments name the event that follows.
@@ -14,6 +14,8 @@ pub enum Action<H> {
     /// `Subscribed`.
     Subscribe {
         prefetch: usize,
+        /// The lanes that start with a prefetch of 1 instead, if their queue counts deliveries.
+        narrow: PerLane<bool>,
         redeclare: bool,
     },
     /// `TurnCame`, once no body is over the budget. No other queue gets a turn for this long afterwards.
@@ -25,7 +27,6 @@ pub enum Action<H> {
     /// `prefetch` plus those of the `held` that are still unacked. So acking them earns no message.
     /// A quorum queue from 3.11 mostly counts them against `prefetch`, and then sends fewer at first.
     /// A source queue that could be deleted without a consumer may send one or two more.
-    #[allow(dead_code)]
     SetPrefetch(Lane, usize),
     /// `Unsubscribed`.
     Cancel,

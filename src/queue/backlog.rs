@@ -30,7 +30,7 @@ pub(super) enum Need {
 impl Need {
     pub fn of(history: &History) -> Self {
         match history {
-            History { isolated: true, .. } => Self::IsolatedCall,
+            _ if history.needs_isolation() => Self::IsolatedCall,
             History { unbatched: true, .. } => Self::UnbatchedCall,
             _ => Self::Call,
         }

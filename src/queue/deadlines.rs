@@ -10,11 +10,13 @@ pub(super) struct Deadlines {
     pub max_wait: Duration,
     /// Set by a drain. No lease lasts longer.
     pub drain_at: Option<Instant>,
+    /// Set by a drain. No call starts later.
+    pub last_start: Option<Instant>,
 }
 
 impl Deadlines {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, max_wait: limits.max_wait, drain_at: None }
+        Self { limits, max_wait: limits.max_wait, drain_at: None, last_start: None }
     }
 
     /// When the app must be done with a message.

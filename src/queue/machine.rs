@@ -2,9 +2,10 @@
 
 mod consume;
 mod finish;
-mod narrow;
+mod prefetch;
 mod requests;
 mod settle;
+mod shortage;
 mod snapshot;
 mod stall;
 mod start;
@@ -69,7 +70,7 @@ impl<H> Queue<H> {
             flow: FlowControl::new(&spec.limits),
             deadlines: Deadlines::new(spec.limits),
             blocked_keys: BlockedKeys::default(),
-            subscription: SubscriptionState::new(now.instant),
+            subscription: SubscriptionState::new(failure_route.has_due_queue(), now.instant),
             broker: BrokerView::default(),
             app: AppHealth::new(feed.demand().is_none(), now.instant),
             trial: Trial::new(spec.limits.prefetch),
@@ -117,7 +118,9 @@ impl<H> Queue<H> {
 
     /// Calls start only here, so that they take every event so far into account.
     pub fn poll_action(&mut self) -> Option<Action<H>> {
-        while self.actions.is_empty() && (self.probe() || self.consume() || self.start() || self.end_pull()) {
+        while self.actions.is_empty()
+            && (self.probe() || self.consume() || self.adjust_prefetch() || self.start() || self.end_pull())
+        {
         }
         self.actions.pop_front()
     }
@@ -129,6 +132,7 @@ impl<H> Queue<H> {
             self.app.next_probe_at(),
             self.trial.rests_until,
             self.shortage.widens_at(),
+            self.deadlines.last_start,
             Some(self.subscription.open_at),
             self.wait_limit(),
             self.stalls_for_room_at(),

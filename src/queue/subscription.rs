@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
+use crate::message::PerLane;
 
 const REOPENING: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 const STANDBY_CHECK: Duration = Duration::from_secs(1);
@@ -24,13 +25,17 @@ pub(super) struct SubscriptionState {
     pub standing_by: bool,
     /// Why the last one failed.
     pub problem: Option<String>,
-    /// A message waited too long, or the prefetch must change. All that waits goes back to the
-    /// broker, and new consumers start when a slot is free.
+    /// A message waited too long. All that waits goes back to the broker, and new consumers start when
+    /// a slot is free.
     pub restarting: bool,
+    /// For each lane, what the broker was last asked for.
+    pub prefetch: PerLane<usize>,
+    /// For each lane, whether it takes one message at a time because a crash may have returned them.
+    pub narrow: PerLane<bool>,
 }
 
 impl SubscriptionState {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(narrow: bool, now: Instant) -> Self {
         Self {
             phase: Phase::Closed,
             open_at: now,
@@ -38,6 +43,8 @@ impl SubscriptionState {
             standing_by: false,
             problem: None,
             restarting: false,
+            prefetch: PerLane::new(|_| 1),
+            narrow: PerLane::new(|_| narrow),
         }
     }
 

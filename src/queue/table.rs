@@ -155,7 +155,7 @@ impl MessageCounts {
         count(&mut self.unacked, !(entry.stale && copying.is_some()));
         count(&mut self.waiting, waits);
         count(&mut self.calls, heads_call);
-        count(&mut self.isolated_calls, heads_call && entry.message.history.isolated);
+        count(&mut self.isolated_calls, heads_call && entry.message.history.needs_isolation());
         count(&mut self.leases, matches!(state, Leased { .. }));
         count(&mut self.leases_under_brake, matches!(state, Leased { under_brake: true, .. }));
         count(&mut self.moves, entry.must_move && entry.is_handed_back());

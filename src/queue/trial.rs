@@ -37,9 +37,7 @@ impl Trial {
         }
     }
 
-    /// Returns whether that ends a trial.
-    pub fn app_served(&mut self) -> bool {
-        self.hand_backs = 0;
-        std::mem::take(&mut self.running)
+    pub fn app_served(&mut self) {
+        (self.hand_backs, self.running) = (0, false);
     }
 }

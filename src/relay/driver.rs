@@ -160,7 +160,9 @@ impl Driver<'_> {
         let context = self.context;
         match action {
             Action::Probe => self.tasks.push(context.shared.app.check().map(Event::Probed).boxed()),
-            Action::Subscribe { prefetch, redeclare } => self.consumers.start(context, prefetch, redeclare),
+            Action::Subscribe { prefetch, narrow, redeclare } => {
+                self.consumers.start(context, prefetch, narrow, redeclare)
+            }
             Action::AwaitTurn(length) => {
                 self.tasks.push(context.shared.bodies.take_turn(length).map(|()| Event::TurnCame).boxed());
             }

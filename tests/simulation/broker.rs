@@ -39,6 +39,12 @@ pub enum Body {
     Dropped,
 }
 
+impl Unacked {
+    pub fn returns(&self) -> u64 {
+        self.stored.returns
+    }
+}
+
 struct Channel {
     replica: usize,
     lane: Lane,
@@ -92,7 +98,7 @@ impl Broker {
     }
 
     pub fn enqueue(&mut self, lane: Lane, raw: RawMessage, returns: u64) {
-        let position = self.next_number();
+        let position = self.next_number() + u64::MAX / 2;
         self.ready[lane as usize].insert(position, Stored { raw, position, returns });
     }
 
@@ -107,6 +113,11 @@ impl Broker {
     pub fn consume(&mut self, replica: usize, lane: Lane, prefetch: usize) {
         let id = self.next_number();
         self.channels.insert(id, Channel { replica, lane, prefetch, unacked: 0 });
+    }
+
+    pub fn set_prefetch(&mut self, replica: usize, lane: Lane, prefetch: usize) {
+        let is_open = |it: &&mut Channel| it.replica == replica && it.lane == lane && it.prefetch > 0;
+        self.channels.values_mut().filter(is_open).for_each(|channel| channel.prefetch = prefetch);
     }
 
     pub fn has_consumer(&self, whose: impl Fn(usize) -> bool) -> bool {
@@ -130,6 +141,11 @@ impl Broker {
             stored.returns += 1;
             assert!(!self.quorum || stored.returns <= DELIVERY_LIMIT, "lost to the delivery limit");
             self.returns[number(&stored.raw.properties)] += 1;
+            // As in a quorum queue: behind other returns, and before the rest.
+            if channel.lane == Lane::Due {
+                self.last_number += 1;
+                stored.position = self.last_number;
+            }
             self.ready[channel.lane as usize].insert(stored.position, stored);
         }
         channel.prefetch > 0

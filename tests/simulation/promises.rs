@@ -54,7 +54,6 @@ impl World {
     pub fn check_call(&mut self, replica: usize, messages: &[Sent]) -> usize {
         let (scenario, call) = (&self.scenario, self.ledger.calls.len());
         let state = self.replicas[replica].queue.as_ref().unwrap().snapshot().state;
-        assert!(state != State::Draining, "a call in a drain");
         assert!(
             !self.has(Fault::Pause, replica) || self.has(Fault::LostConnection, replica),
             "a call in a pause"
@@ -63,10 +62,16 @@ impl World {
             let (number, history) = (number(&message.properties), &message.history);
             let (unacked, lane) =
                 self.broker.delivery_of(message).expect("a call for a lost channel's message");
+            let is_last_chance =
+                !scenario.mode.parts().failure_route.has_due_queue() && unacked.returns() >= 8;
+            assert!(state != State::Draining || is_last_chance, "a call in a drain");
             let in_time = self.now - unacked.since <= scenario.max_wait;
             assert!(in_time || self.has(Fault::Alarm, replica), "a call too near the consumer timeout");
             assert!(history.retry_count <= scenario.max_retries.into(), "a retry too many");
-            assert!(messages.len() == 1 || !(history.isolated || history.unbatched), "wrongly batched");
+            assert!(
+                messages.len() == 1 || !(history.needs_isolation() || history.unbatched),
+                "wrongly batched"
+            );
             self.check_order(number);
             if self.ledger.calls.len() == call {
                 let (at, braked, retry_count) =
@@ -82,7 +87,7 @@ impl World {
             }
         }
         let running = &mut self.replicas[replica];
-        running.calls.insert(call, messages[0].message.history.isolated);
+        running.calls.insert(call, messages[0].message.history.needs_isolation());
         let slots = if scenario.mode == Mode::Pull { messages.len() } else { running.calls.len() };
         assert!(slots + running.leases.len() <= scenario.concurrency, "over the concurrency");
         assert!(

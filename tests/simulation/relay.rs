@@ -9,7 +9,7 @@ use super::World;
 use super::broker::{Handle, number};
 use super::scenario::Fault;
 use crate::config::Mode;
-use crate::message::{Custody, Lane, RawMessage};
+use crate::message::{Custody, Lane, PerLane, RawMessage};
 use crate::queue::{Action, DeliveryId, Event, Proof, Queue, Receipts, RequestId, Subscribed, Target};
 
 /// One sidecar and its app.
@@ -87,12 +87,18 @@ impl World {
                     if world.has(Fault::AppAway, replica) { Err("refused".to_owned()) } else { Ok(()) };
                 world.tell(replica, Event::Probed(found));
             }),
-            Action::Subscribe { prefetch, .. } => self.soon(replica, move |world| {
-                let result = world.subscribe(replica, prefetch);
+            Action::Subscribe { prefetch, narrow, .. } => self.soon(replica, move |world| {
+                let result =
+                    world.subscribe(replica, PerLane::new(|lane| if narrow.of(lane) { 1 } else { prefetch }));
                 world.tell(replica, Event::Subscribed(result));
             }),
             Action::AwaitTurn(_) => self.await_turn(replica),
-            Action::SetPrefetch(..) => unreachable!("the machine changes prefetch only with new consumers"),
+            Action::SetPrefetch(lane, prefetch) => {
+                assert!(self.replicas[replica].subscribed, "no consumer to change");
+                self.broker.set_prefetch(replica, lane, prefetch);
+                // Deliveries are made at the start of a step.
+                self.soon(replica, |_| {});
+            }
             Action::Cancel => {
                 assert!(std::mem::take(&mut self.replicas[replica].subscribed), "nothing to cancel");
                 self.unsubscribe(replica);
@@ -117,7 +123,7 @@ impl World {
         }
     }
 
-    fn subscribe(&mut self, replica: usize, prefetch: usize) -> Subscribed {
+    fn subscribe(&mut self, replica: usize, prefetch: PerLane<usize>) -> Subscribed {
         let parts = self.scenario.mode.parts();
         if self.has(Fault::LostConnection, replica) {
             return Subscribed::Failed(None);
@@ -127,9 +133,9 @@ impl World {
             return Subscribed::Paused;
         }
         assert!(!std::mem::replace(&mut self.replicas[replica].subscribed, true), "subscribed twice");
-        self.broker.consume(replica, Lane::Source, prefetch);
+        self.broker.consume(replica, Lane::Source, prefetch.of(Lane::Source));
         if parts.failure_route.has_due_queue() {
-            self.broker.consume(replica, Lane::Due, prefetch);
+            self.broker.consume(replica, Lane::Due, prefetch.of(Lane::Due));
         }
         Subscribed::Open
     }

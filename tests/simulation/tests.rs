@@ -163,3 +163,16 @@ fn a_redelivered_backlog_that_cannot_be_moved_is_called_where_it_is() {
         assert!(ledger.calls.last().unwrap().at < Duration::from_secs(20));
     }
 }
+
+#[test]
+fn crashes_and_lost_connections_cost_no_message_that_was_held_with_others() {
+    for (fault, mode) in
+        [(Fault::Crash, Mode::Push), (Fault::LostConnection, Mode::Push), (Fault::Crash, Mode::Pull)]
+    {
+        let slow =
+            Scenario { slowest_call: Duration::from_secs(100), ..Scenario::plain(mode, vec![GOOD; 100]) };
+        let faults =
+            (1..=40).map(|n| (fault, n * Duration::from_millis(500), Duration::from_millis(1))).collect();
+        assert_eq!(World::run(Scenario { faults, ..slow }).accepted.len(), 100);
+    }
+}

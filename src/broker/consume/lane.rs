@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
 use super::acks::HoldingConsumer;
@@ -37,7 +38,9 @@ pub struct LaneConsumer {
     queue: String,
     traits: QueueTraits,
     broker_reuses_tags: bool,
-    prefetch: u16,
+    pub prefetch: u16,
+    /// A message from `basic.get` is unacked, and the consumer leaves a prefetch slot for it.
+    holds_first: bool,
     /// `None` while a message from `basic.get` fills a prefetch of 1.
     amqp: Option<lapin::Consumer>,
     /// The last delivery that came before the present consumer tag's.
@@ -50,6 +53,7 @@ impl LaneConsumer {
         topology: &Arc<Topology>,
         lane: Lane,
         prefetch: u16,
+        narrow: bool,
         bodies: &Arc<BodyStore>,
     ) -> Result<(Self, ChannelInbox), Error> {
         let (queue, traits) = match lane {
@@ -59,6 +63,7 @@ impl LaneConsumer {
         let (channel, mut inbox) = ConsumingChannel::open(connection, 1).await?;
         let broker_reuses_tags = connection.version.is_some_and(|version| version >= REUSES_TAGS_FROM);
         let topology = topology.clone();
+        let prefetch = if narrow && traits.kind != QueueKind::Classic { 1 } else { prefetch };
         let mut this = Self {
             channel,
             topology,
@@ -69,6 +74,7 @@ impl LaneConsumer {
             traits,
             broker_reuses_tags,
             prefetch,
+            holds_first: false,
             amqp: None,
             after: 0,
         };
@@ -84,6 +90,8 @@ impl LaneConsumer {
                     this.traits.consumers_compete = true;
                     this.topology.note_that_consumers_compete();
                     this.after = u64::from(!inbox.is_empty());
+                    // Giving the slot back takes a reused tag.
+                    this.holds_first = !inbox.is_empty() && broker_reuses_tags;
                 }
             }
         }
@@ -93,7 +101,6 @@ impl LaneConsumer {
         Ok((this, inbox))
     }
 
-    /// A get that finds a message takes one more than the prefetch, unless that is 1 or follows demand.
     fn starts_with_get(&self) -> bool {
         let queue = self.topology.queue();
         self.traits.kind == QueueKind::Quorum
@@ -118,7 +125,8 @@ impl LaneConsumer {
         let awaited = queue.order().is_some() || queue.mode == Mode::Pull;
         self.channel.acks.set_window(if awaited { 1 } else { self.prefetch.into() });
         self.store_bodies();
-        self.amqp = Some(self.channel.consume(&self.queue, tag, self.prefetch).await?);
+        let prefetch = self.prefetch.saturating_sub(self.holds_first.into()).max(1);
+        self.amqp = Some(self.channel.consume(&self.queue, tag, prefetch).await?);
         Ok(())
     }
 
@@ -135,18 +143,19 @@ impl LaneConsumer {
         loop {
             let present = Some(self.prefetch);
             let change = async { wanted.wait_for(|wanted| *wanted != present).await.ok().and_then(|it| *it) };
-            let next = match &mut self.amqp {
-                Some(amqp) => tokio::select! {
-                    biased;
-                    end = amqp.next() => return Err(self.ended(end.and_then(Result::err)).await),
-                    next = change => next,
-                },
-                None => tokio::select! {
-                    biased;
-                    next = change => next,
-                    () = self.channel.acks.first_is_acked() => present,
-                },
+            let awaits_ack = self.holds_first || self.amqp.is_none();
+            let next = tokio::select! {
+                biased;
+                Some(end) = OptionFuture::from(self.amqp.as_mut().map(StreamExt::next)) => {
+                    return Err(self.ended(end.and_then(Result::err)).await);
+                }
+                () = self.channel.acks.first_is_acked(), if awaits_ack => {
+                    self.holds_first = false;
+                    None
+                }
+                next = change => Some(next),
             };
+            let next = next.unwrap_or_else(|| *wanted.borrow());
             let acks = self.channel.acks.clone();
             let changed = match next {
                 Some(prefetch) => acks.withheld_during(self.set_prefetch(prefetch)).await,

@@ -17,7 +17,7 @@ use crate::broker::error::Error;
 use crate::broker::topology::Topology;
 use crate::broker::transport::ChannelInbox;
 use crate::config::Queue;
-use crate::message::{Delivery, Lane};
+use crate::message::{Delivery, Lane, PerLane};
 
 /// A lane whose deliveries have not ended.
 struct OpenLane {
@@ -48,6 +48,7 @@ impl Subscription {
     pub async fn open(
         topology: &Arc<Topology>,
         prefetch: usize,
+        narrow: PerLane<bool>,
         bodies: &Arc<BodyStore>,
     ) -> Result<Self, Error> {
         let (connection, queue) = (topology.link().connection()?, topology.queue().clone());
@@ -55,13 +56,16 @@ impl Subscription {
             Some(_) => Some(Lock::take(connection.clone(), queue.names.lock()).await?),
             None => None,
         };
-        let lanes = [Lane::Source].into_iter().chain(queue.has_retry_queues().then_some(Lane::Due));
+        // The due queue first, so that a message that needs isolation finds no call in flight.
+        let lanes = queue.has_retry_queues().then_some(Lane::Due).into_iter().chain([Lane::Source]);
         let mut subscription =
             Self { queue, lanes: Vec::new(), cancelled: false, problem: None, lock, closing: None };
         for lane in lanes {
-            match LaneConsumer::open(&connection, topology, lane, capped(prefetch), bodies).await {
+            match LaneConsumer::open(&connection, topology, lane, capped(prefetch), narrow.of(lane), bodies)
+                .await
+            {
                 Ok((consumer, inbox)) => {
-                    let (prefetch, wanted) = watch::channel(Some(capped(prefetch)));
+                    let (prefetch, wanted) = watch::channel(Some(consumer.prefetch));
                     let channel = consumer.channel.clone();
                     let consumer = maybe_done(consumer.run(wanted).boxed());
                     subscription.lanes.push(OpenLane { lane, channel, inbox, prefetch, consumer });

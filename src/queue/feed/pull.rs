@@ -117,11 +117,14 @@ impl Pull {
         (started + self.wanted(free_slots)).min(most) > self.window
     }
 
-    /// The prefetch for new consumers. It doubles while the demand lasts, so that it changes seldom.
-    pub fn start_consumers(&mut self, free_slots: usize, most: usize) -> usize {
+    pub fn window(&self) -> usize {
+        self.window.max(1)
+    }
+
+    /// The window doubles while the demand lasts, so that it changes seldom.
+    pub fn start_consumers(&mut self, free_slots: usize, most: usize) {
         self.consumers = ConsumerPhase::Starting;
         self.window = self.wanted(free_slots).max(2 * self.window).clamp(1, most);
-        self.window
     }
 
     /// `None` if they failed to.

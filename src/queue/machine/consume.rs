@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Queue;
-use crate::message::{Delivery, Lane};
-use crate::policy::Checkpoint;
+use crate::message::{Delivery, Lane, PerLane};
+use crate::policy::{Checkpoint, MAX_RETURNS};
 use crate::queue::app_health::Health;
 use crate::queue::backlog::Need;
 use crate::queue::subscription::Phase;
@@ -35,7 +35,19 @@ impl<H> Queue<H> {
     pub(super) fn is_stopping(&self) -> bool {
         let restarting =
             self.subscription.restarting && (self.can_give_back() || self.table.counts().waiting == 0);
-        self.is_draining() || self.broker.paused || self.app_is_away() || self.is_unasked() || restarting
+        let draining = self.is_draining() && !self.calls_in_drain();
+        draining || self.broker.paused || self.app_is_away() || self.is_unasked() || restarting
+    }
+
+    /// What waits in place goes back at each restart, so a drain still calls those that have gone back
+    /// often. Otherwise the end of a long line would run out of deliveries before its call.
+    fn calls_in_drain(&self) -> bool {
+        let mut heads =
+            self.backlog.heads(false, self.now.instant).filter_map(|head| self.table.get(head.id));
+        self.subscription.phase == Phase::Open
+            && self.deadlines.last_start.is_some_and(|last| self.now.instant < last)
+            && !self.failure_route.has_due_queue()
+            && heads.any(|entry| entry.returns >= MAX_RETURNS / 2)
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -63,11 +75,6 @@ impl<H> Queue<H> {
     pub(super) fn wait_limit(&self) -> Option<Instant> {
         let (_, oldest) = self.table.oldest_waiting().filter(|_| self.can_give_back())?;
         Some(oldest.received_at + self.deadlines.max_wait)
-    }
-
-    /// How many messages a lane's consumer may hold. One that follows demand grows to this.
-    pub(super) fn window(&self, _: Lane) -> usize {
-        if self.trial.running { 1 } else { self.max_prefetch() }
     }
 
     /// With more messages than this, no new consumers start.
@@ -100,12 +107,12 @@ impl<H> Queue<H> {
         self.table.update_all(|entry| entry.in_window = false);
         self.shortage.consumers_started();
         let (free_slots, most) = (self.free_slots(Need::Call), self.max_prefetch());
-        let (prefetch, redeclare) = match self.feed.demand_mut() {
-            // It starts consumers all the time, and so declares again only after trouble.
-            Some(demand) => (demand.start_consumers(free_slots, most), self.subscription.problem.is_some()),
-            None => (self.window(Lane::Source), true),
-        };
-        self.act(Action::Subscribe { prefetch, redeclare })
+        self.feed.demand_mut().into_iter().for_each(|demand| demand.start_consumers(free_slots, most));
+        // A puller starts consumers all the time, and so declares again only after trouble.
+        let redeclare = self.feed.demand().is_none() || self.subscription.problem.is_some();
+        self.subscription.prefetch = PerLane::new(|lane| self.lane_prefetch(lane));
+        let (prefetch, narrow) = (self.usual_prefetch(), self.subscription.narrow);
+        self.act(Action::Subscribe { prefetch, narrow, redeclare })
     }
 
     fn needs_wider_window(&self) -> bool {
@@ -176,6 +183,7 @@ impl<H> Queue<H> {
         };
         let moves_at_once = entry.must_move && entry.near_delivery_limit() && !self.broker.blocked;
         let waiting = entry.waiting(id);
+        self.widen_unless_suspect(&entry);
         self.table.insert(id, entry);
         if self.screen_out(id, Checkpoint::Arrival { undecodable }) {
             return;
@@ -238,6 +246,7 @@ impl<H> Queue<H> {
     }
 
     pub(super) fn drain(&mut self, lease_grace: Duration) {
+        self.deadlines.last_start.get_or_insert(self.now.instant + lease_grace / 2);
         let drain_at = *self.deadlines.drain_at.get_or_insert(self.now.instant + lease_grace);
         self.table.update_all(|entry| {
             if let MessageState::Leased { until, .. } = &mut entry.state {

@@ -19,8 +19,7 @@ impl<H> Queue<H> {
         self.flow.observe(answer.outcome, *took, self.now.instant);
         self.app.call_ended(result, self.now.instant);
         if answer.outcome.is_answer() && !unhealthy {
-            // Prefetch changes only with new consumers.
-            self.subscription.restarting |= self.trial.app_served();
+            self.trial.app_served();
         }
         for (index, &id) in ids.iter().enumerate() {
             match self.table.get(id).map(|entry| &entry.state) {

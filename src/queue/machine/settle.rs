@@ -153,6 +153,9 @@ impl<H> Queue<H> {
         // An ordered queue's messages may be another replica's by now, so the work on them must end.
         let ends_attempts = self.backlog.order().is_some();
         let lost = self.table.select(|entry| entry.handle.is_some() && is_lost(entry));
+        if !lost.is_empty() {
+            self.narrow_lanes();
+        }
         if ends_attempts && !lost.is_empty() && self.table.counts().calls > 0 {
             self.act(Action::AbortCalls);
         }

@@ -58,12 +58,8 @@ impl<H> Queue<H> {
             return None;
         }
         match self.subscription.phase {
-            Phase::Open if stuck.in_source_window >= self.window(Lane::Source) => {
-                Some(Stall::WindowFull(Lane::Source))
-            }
-            Phase::Open if stuck.in_due_window >= self.window(Lane::Due) => {
-                Some(Stall::WindowFull(Lane::Due))
-            }
+            Phase::Open if stuck.in_source_window >= self.window() => Some(Stall::WindowFull(Lane::Source)),
+            Phase::Open if stuck.in_due_window >= self.window() => Some(Stall::WindowFull(Lane::Due)),
             Phase::Open => self.is_order_blocked().then_some(Stall::OrderBlocked),
             Phase::Closed if !self.broker.connected => None,
             Phase::Closed if stuck.near_delivery_limit > 0 => Some(Stall::NearDeliveryLimit),
@@ -82,7 +78,7 @@ impl<H> Queue<H> {
     fn is_order_blocked(&self) -> bool {
         let counts = self.table.counts();
         let is_idle = counts.waiting + counts.stuck.all >= counts.unacked;
-        let takes_no_more = counts.unacked >= self.window(Lane::Source) || self.backlog.blocks_every_key();
+        let takes_no_more = counts.unacked >= self.window() || self.backlog.blocks_every_key();
         let none_can_start = self.backlog.timers().iter().all(Option::is_none);
         // A restart starts no call, and closes the channel only after the last copy.
         self.backlog.order().is_some()

@@ -65,7 +65,7 @@ impl<'a> Driver<'a> {
         content: impl FnOnce() -> Content + Send + 'a,
     ) {
         let (context, app) = (self.context, &self.context.shared.app);
-        let isolated = messages.iter().any(|sent| sent.message.history.isolated);
+        let isolated = messages.iter().any(|sent| sent.message.history.needs_isolation());
         let lock = isolated.then(|| app.isolation_lock());
         if matches!(lock, Some(None)) {
             return self.handle(Event::IsolationBusy(ids(&messages)));

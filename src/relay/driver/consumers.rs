@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::Event;
 use crate::broker::{AckHandle, ChannelWatch, Error, KeepAlive, Subscription};
-use crate::message::{ChannelId, Delivery, Lane};
+use crate::message::{ChannelId, Delivery, Lane, PerLane};
 use crate::queue::Subscribed;
 use crate::relay::context::Context;
 use crate::relay::monitor::unless_disconnected;
@@ -36,12 +36,12 @@ impl<'a> Consumers<'a> {
         self.keep_alive.is_none()
     }
 
-    pub fn start(&mut self, context: &'a Context, prefetch: usize, redeclare: bool) {
+    pub fn start(&mut self, context: &'a Context, prefetch: usize, narrow: PerLane<bool>, redeclare: bool) {
         if redeclare {
             context.topology.invalidate_all();
         }
         let kept_alive = self.keep_alive.as_ref().map(KeepAlive::is_in_place);
-        self.starting = Some(subscribe(context, prefetch, kept_alive).boxed());
+        self.starting = Some(subscribe(context, prefetch, narrow, kept_alive).boxed());
     }
 
     pub fn set_prefetch(&self, lane: Lane, prefetch: usize) {
@@ -108,6 +108,7 @@ impl<'a> Consumers<'a> {
 async fn subscribe(
     context: &Context,
     prefetch: usize,
+    narrow: PerLane<bool>,
     kept_alive: Option<impl Future<Output = Result<(), Error>>>,
 ) -> Result<Subscription, Subscribed> {
     let Context { topology, queue, .. } = context;
@@ -126,5 +127,5 @@ async fn subscribe(
     if let Some(kept_alive) = kept_alive {
         kept_alive.await.map_err(failed)?;
     }
-    Subscription::open(topology, prefetch, &context.shared.bodies).await.map_err(failed)
+    Subscription::open(topology, prefetch, narrow, &context.shared.bodies).await.map_err(failed)
 }

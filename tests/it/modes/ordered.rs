@@ -183,24 +183,24 @@ fn thirty_restarts_over_a_stuck_message_delete_nothing() {
     for restart in 0..30 {
         let mut sidecar = setup.start();
         sidecar.await_status("state", "consuming");
-        if restart < 10 {
+        if restart < 17 {
             sidecar.await_status("retried", 1);
         }
         sidecar.stop();
     }
     let dead = vhost.take(DLQ);
     assert_eq!([dead.stamp("x-retry-id"), dead.stamp("x-dead-reason")], ["a-1", "interrupted"]);
-    assert_eq!(ids(&app)[9..], ["a-1", "a-2", "a-3"]);
+    assert_eq!(ids(&app)[16..], ["a-1", "a-2", "a-3"]);
 }
 
 #[test]
-fn what_was_held_through_ten_restarts_is_dead_lettered_in_order() {
+fn what_was_held_through_seventeen_restarts_is_dead_lettered_in_order() {
     let vhost = Vhost::with("quorum");
     let sent: Vec<_> = (1..=12).map(|number| format!("a-{number}")).collect();
     vhost.send(sent.iter().map(|id| keyed(id)));
     let app = refusing(&["a-1"]);
     let setup = Setup::new(&vhost, &app, by_key(json!({"maxRetries": 1, "delays": ["20m"]})));
-    for _ in 0..10 {
+    for _ in 0..17 {
         setup.start().await_status("unacked", 12);
     }
     let _sidecar = setup.start();

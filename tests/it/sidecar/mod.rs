@@ -7,6 +7,7 @@ mod logs;
 mod memory;
 mod newer_brokers;
 mod pause;
+mod restarts;
 mod shutdown;
 mod source_queues;
 mod traces;

@@ -7,7 +7,7 @@ use crate::ops::doctor::routes::Exit;
 use crate::ops::doctor::routing::Reach;
 use crate::ops::doctor::vhost::VhostQueue;
 use crate::ops::words::spelled;
-use crate::policy::MAX_INTERRUPTIONS;
+use crate::policy::MAX_RETURNS;
 
 /// The deliveries that Backstop may spend on a message while the broker refuses its copy.
 const SPARE_DELIVERIES: u64 = 5;
@@ -69,7 +69,7 @@ fn delivery_limit(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
     let guarded = facts.roles.sources.get(name).is_some_and(|settings| {
         let has_due = || facts.queue(&Names::of(name).queue(Target::Due)).is_some();
         let ordered = !settings.map_or_else(has_due, |settings| settings.has_retry_queues());
-        let needed = SPARE_DELIVERIES + if ordered { MAX_INTERRUPTIONS + 1 } else { 0 };
+        let needed = if ordered { MAX_RETURNS + 3 } else { SPARE_DELIVERIES };
         limit.value.unsigned_abs() >= needed
     });
     let cause = if guarded {
