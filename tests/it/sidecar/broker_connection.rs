@@ -74,9 +74,14 @@ fn a_user_who_reads_the_queue_and_owns_the_names_under_it_can_do_everything() {
     let file = setup.file("password", &format!("{password}\n"));
     let setup = setup.set("broker/username", json!(user)).set("broker/passwordFile", json!(file));
     let mut first = setup.ready();
-    first.await_status("unacked", 2);
+    // This user cannot learn that the queue never expires, so one more consumer keeps it.
+    app.await_calls(1);
+    until("a message waits", || first.status()["unacked"].as_u64() > Some(1));
     first.signal("TERM");
-    first.await_status("handedBack", 1);
+    until("all but the one in a call are handed back", || {
+        let status = first.status();
+        status["unacked"] == 1 && status["handedBack"].as_u64() > Some(0)
+    });
     gate.open();
     assert_eq!(first.exit_code(), Some(0));
 

@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn a_pause_is_honoured_while_the_dlq_is_missing_and_cannot_be_declared() {
     let vhost = Vhost::with("classic").and_queue(DLQ, json!({}));
-    let user = vhost.add_user("secret", [r"^orders\.(retry\..*|is-paused|backstop)$", ".*", ".*"]);
+    let user = vhost.add_user("secret", [r"^orders(|\.(retry\..*|is-paused|backstop))$", ".*", ".*"]);
     let app = App::answering(200);
     let setup = Setup::new(&vhost, &app, json!({})).env("BACKSTOP_BROKER_USERNAME", user);
     let setup = setup.env("BACKSTOP_BROKER_PASSWORD", "secret");
