@@ -49,7 +49,7 @@ fn dead_letters_keep_their_order_and_their_priority_through_an_export_and_a_repl
     let exported = run(&setup, &["dlq", "export", Q]);
     assert_eq!(exported.ids(), numbers);
     assert_eq!(exported.lines()[1]["properties"]["priority"], 9);
-    let shown = run(&setup, &["dlq", "show", Q, "--id", "1"]).out;
+    let shown = run(&setup, &["dlq", "show", Q, "1"]).out;
     assert!(shown.lines().any(|line| line.split_whitespace().eq(["priority:", "9"])), "{shown}");
 
     run(&setup, &["dlq", "replay", Q, "--all", "--yes"]);
@@ -63,7 +63,10 @@ fn dead_letters_keep_their_order_and_their_priority_through_an_export_and_a_repl
 #[test]
 fn a_scan_moves_aside_the_priority_of_a_dead_letter_that_still_has_one() {
     let vhost = Vhost::with("classic").and_queue(DLQ, json!({"x-max-priority": 9}));
-    let of = |queue| move |raw: RawMessage| raw.with_header("x-retry-queue", Value::text(queue));
+    let stamps =
+        |queue| [("x-retry-queue", queue), ("x-original-exchange", "shop"), ("x-dead-reason", "rejected")];
+    let stamp = |raw: RawMessage, (name, value)| raw.with_header(name, Value::text(value));
+    let of = |queue| move |raw| stamps(queue).into_iter().fold(raw, stamp);
     vhost.send_to(DLQ, mixed(600).map(of(Q)));
     let setup = Setup::new(&vhost, &App::answering(200), json!({}));
     let lines = run(&setup, &["dlq", "export", Q]).lines();
