@@ -16,6 +16,7 @@ use super::channel::ConsumingChannel;
 use super::delivery::{AckHandle, delivery};
 use crate::bodies::BodyStore;
 use crate::broker::error::{Error, STEP_DEADLINE};
+use crate::broker::inspect::{QueueKind, QueueTraits};
 use crate::broker::topology::Topology;
 use crate::broker::transport::{ChannelInbox, RawDelivery};
 use crate::config::Target;
@@ -114,6 +115,7 @@ async fn run(
 struct KeepAliveConsumer<'a> {
     topology: &'a Topology,
     deliveries: &'a Deliveries,
+    traits: QueueTraits,
     channel: Arc<ConsumingChannel>,
     inbox: ChannelInbox,
     amqp: lapin::Consumer,
@@ -130,11 +132,11 @@ impl<'a> KeepAliveConsumer<'a> {
         bodies: &Arc<BodyStore>,
         deliveries: &'a Deliveries,
     ) -> Result<Self, Error> {
-        let connection = topology.link().connection()?;
+        let (connection, traits) = (topology.link().connection()?, topology.source_traits().await?);
         let (channel, inbox) = ConsumingChannel::open(&connection, 1).await?;
         connection.inboxes.store_bodies(channel.amqp.id(), bodies.clone(), 1);
         let amqp = consume(topology, &channel).await?;
-        Ok(Self { topology, deliveries, channel, inbox, amqp, held: None })
+        Ok(Self { topology, deliveries, traits, channel, inbox, amqp, held: None })
     }
 
     async fn follow(&mut self, wanted: &mut watch::Receiver<Wanted>) -> Result<(), Error> {
@@ -146,7 +148,7 @@ impl<'a> KeepAliveConsumer<'a> {
                 (Wanted::Hold, Wanted::Pass) if self.all_are_acked() => self.give_way().await?,
                 _ => {}
             }
-            if present == Wanted::Pass {
+            if present == Wanted::Pass || self.held.as_ref().is_some_and(|(raw, _)| !self.may_hold(raw)) {
                 self.pass_all().await;
             }
             tokio::select! {
@@ -165,6 +167,11 @@ impl<'a> KeepAliveConsumer<'a> {
                 }
             }
         }
+    }
+
+    /// A quorum queue counts each crash against what is held, up to its delivery limit.
+    fn may_hold(&self, raw: &RawDelivery) -> bool {
+        !(raw.redelivered && self.traits.kind == QueueKind::Quorum)
     }
 
     fn all_are_acked(&self) -> bool {

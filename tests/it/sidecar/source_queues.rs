@@ -161,3 +161,19 @@ fn an_auto_delete_queue_is_refused_as_an_ordered_one() {
     Setup::new(&vhost, &app, json!({"ordered": true})).start().await_problem("orders is auto-delete");
     assert_eq!(vhost.depth(Q), 3);
 }
+
+#[test]
+fn a_message_that_a_crash_returned_is_not_held_for_the_next_crash() {
+    let vhost = vanishing(false, json!({"x-queue-type": "quorum", "x-expires": 600_000}));
+    let app = App::stopped(|_| Reply::Status(200));
+    vhost.send_backlog(3);
+    let setup = Setup::new(&vhost, &app, json!({}));
+    let killed = setup.start();
+    vhost.await_depth(Q, 2);
+    drop(killed);
+    vhost.await_depth(Q, 3);
+    let (began, sidecar) = (Instant::now(), setup.start());
+    sidecar.await_status("handedBack", 1);
+    assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
+    assert_eq!(vhost.take(DUE).stamp("x-retry-id"), "0");
+}
