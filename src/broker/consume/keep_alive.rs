@@ -169,9 +169,10 @@ impl<'a> KeepAliveConsumer<'a> {
         }
     }
 
-    /// A quorum queue counts each crash against what is held, up to its delivery limit.
+    /// A quorum queue counts each crash against what is held, up to its delivery limit. And no queue
+    /// gets its turn while a body is over the memory budget.
     fn may_hold(&self, raw: &RawDelivery) -> bool {
-        !(raw.redelivered && self.traits.kind == QueueKind::Quorum)
+        raw.placement.shortage.is_none() && !(raw.redelivered && self.traits.kind == QueueKind::Quorum)
     }
 
     fn all_are_acked(&self) -> bool {

@@ -177,3 +177,15 @@ fn a_message_that_a_crash_returned_is_not_held_for_the_next_crash() {
     assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
     assert_eq!(vhost.take(DUE).stamp("x-retry-id"), "0");
 }
+
+#[test]
+fn an_auto_delete_queue_and_its_retries_go_on_without_a_spool() {
+    let vhost = vanishing(true, json!({}));
+    let app = App::running(|call| Reply::Status(if call.retry_count() == 0 { 500 } else { 200 }));
+    vhost.send((0..12).map(|id| RawMessage { body: vec![0; 200_000].into(), ..message(&id.to_string()) }));
+    Setup::new(&vhost, &app, json!({"retry": {"maxRetries": 1, "delays": ["10ms"]}, "brakeAfter": 0}))
+        .set("maxBufferedBytes", json!("1KiB"))
+        .env("TMPDIR", "/nonexistent")
+        .start()
+        .await_status("acked", 12);
+}
