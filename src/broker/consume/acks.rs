@@ -63,8 +63,10 @@ impl Acks {
         work.await
     }
 
-    pub fn holds_any(&self) -> bool {
-        self.pending.lock().unacked.holds_any_after(0)
+    /// How many deliveries are unacked.
+    pub fn held(&self) -> usize {
+        let (unsettled, settled) = self.pending.lock().unacked.counts();
+        unsettled + settled
     }
 
     pub fn last_received(&self) -> u64 {

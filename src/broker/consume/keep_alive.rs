@@ -140,12 +140,12 @@ impl<'a> KeepAliveConsumer<'a> {
     }
 
     async fn follow(&mut self, wanted: &mut watch::Receiver<Wanted>) -> Result<(), Error> {
-        let (mut present, mut check_at) = (Wanted::Hold, Instant::now());
+        let (mut present, mut check_at, mut may_be_active) = (Wanted::Hold, Instant::now(), false);
         loop {
             let next = *wanted.borrow_and_update();
             match (std::mem::replace(&mut present, next), next) {
                 (_, Wanted::End) => return self.channel.cancel(self.amqp.tag().as_str()).await,
-                (Wanted::Hold, Wanted::Pass) if self.all_are_acked() => self.give_way().await?,
+                (Wanted::Hold, Wanted::Pass) => (may_be_active, check_at) = (true, Instant::now()),
                 _ => {}
             }
             if present == Wanted::Pass || self.held.as_ref().is_some_and(|(raw, _)| !self.may_hold(raw)) {
@@ -155,7 +155,18 @@ impl<'a> KeepAliveConsumer<'a> {
                 changed = wanted.changed() => changed.map_err(|_| Error::Disconnected)?,
                 _ = self.amqp.next() => return Err(Error::Failed("the broker cancelled the consumer".to_owned())),
                 Some(raw) = self.inbox.recv(), if self.held.is_none() => {
-                    (self.held, check_at) = (Some((raw, Instant::now())), Instant::now() + CHECK);
+                    if present == Wanted::Hold || !may_be_active {
+                        check_at = Instant::now() + CHECK;
+                    }
+                    (self.held, may_be_active) = (Some((raw, Instant::now())), true);
+                }
+                () = sleep_until(check_at), if present == Wanted::Pass && may_be_active => {
+                    check_at = Instant::now() + CHECK;
+                    // Each new consumer can bring one more message.
+                    if self.channel.acks.held() < 2 {
+                        may_be_active = false;
+                        self.give_way_if_single_active().await?;
+                    }
                 }
                 () = sleep_until(check_at), if self.held.is_some() => {
                     check_at = Instant::now() + CHECK;
@@ -176,7 +187,7 @@ impl<'a> KeepAliveConsumer<'a> {
     }
 
     fn all_are_acked(&self) -> bool {
-        !self.channel.acks.holds_any()
+        self.channel.acks.held() == 0
     }
 
     /// It should neither meet the consumer timeout, nor wait here while another replica has an app.
@@ -191,6 +202,11 @@ impl<'a> KeepAliveConsumer<'a> {
     async fn give_way(&mut self) -> Result<(), Error> {
         let old = std::mem::replace(&mut self.amqp, consume(self.topology, &self.channel).await?);
         self.channel.cancel_replaced(self.topology.queue().name(), old.tag().as_str()).await
+    }
+
+    async fn give_way_if_single_active(&mut self) -> Result<(), Error> {
+        let compete = self.topology.known_source_traits().is_some_and(|it| it.consumers_compete);
+        if compete { Ok(()) } else { self.give_way().await }
     }
 
     async fn pass_held_and(&mut self, waiting: usize) {

@@ -189,3 +189,17 @@ fn an_auto_delete_queue_and_its_retries_go_on_without_a_spool() {
         .start()
         .await_status("acked", 12);
 }
+
+#[test]
+fn the_keep_alive_consumer_does_not_stay_the_single_active_one() {
+    let (vhost, (app, _gate)) = (vanishing(true, json!({"x-single-active-consumer": true})), App::gated(200));
+    vhost.send([message("slow")]);
+    let sidecar = Setup::new(&vhost, &app, json!({"timeout": "10m"})).ready();
+    app.await_calls(1);
+    assert_eq!(sidecar.control("POST", "/v1/queues/orders/pause", &[]).0, 204);
+    until("it has let go", || vhost.consumers(DUE) == 0 && vhost.consumers(Q) == 1);
+    assert_eq!(sidecar.control("POST", "/v1/queues/orders/resume", &[]).0, 204);
+    sidecar.await_status("state", "consuming");
+    vhost.send_backlog(20);
+    app.await_calls(8);
+}
