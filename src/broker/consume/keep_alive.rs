@@ -4,7 +4,7 @@
 //! Its messages pass to the state machine like any other, but only seldom while there is no
 //! subscription: each that is handed back earns it the next.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -115,6 +115,7 @@ async fn run(
 struct KeepAliveConsumer<'a> {
     topology: &'a Topology,
     deliveries: &'a Deliveries,
+    bodies: &'a Arc<BodyStore>,
     traits: QueueTraits,
     channel: Arc<ConsumingChannel>,
     inbox: ChannelInbox,
@@ -129,18 +130,20 @@ async fn consume(topology: &Topology, channel: &ConsumingChannel) -> Result<lapi
 impl<'a> KeepAliveConsumer<'a> {
     async fn open(
         topology: &'a Topology,
-        bodies: &Arc<BodyStore>,
+        bodies: &'a Arc<BodyStore>,
         deliveries: &'a Deliveries,
     ) -> Result<Self, Error> {
         let (connection, traits) = (topology.link().connection()?, topology.source_traits().await?);
         let (channel, inbox) = ConsumingChannel::open(&connection, 1).await?;
         connection.inboxes.store_bodies(channel.amqp.id(), bodies.clone(), 1);
         let amqp = consume(topology, &channel).await?;
-        Ok(Self { topology, deliveries, traits, channel, inbox, amqp, held: None })
+        Ok(Self { topology, deliveries, bodies, traits, channel, inbox, amqp, held: None })
     }
 
     async fn follow(&mut self, wanted: &mut watch::Receiver<Wanted>) -> Result<(), Error> {
         let (mut present, mut check_at, mut may_be_active) = (Wanted::Hold, Instant::now(), false);
+        let max_hold = self.topology.queue().limits.max_hold;
+        let (mut move_at, mut left) = (Instant::now() + max_hold, Weak::<ConsumingChannel>::new());
         loop {
             let next = *wanted.borrow_and_update();
             match (std::mem::replace(&mut present, next), next) {
@@ -166,6 +169,19 @@ impl<'a> KeepAliveConsumer<'a> {
                     if self.channel.acks.held() < 2 {
                         may_be_active = false;
                         self.give_way_if_single_active().await?;
+                    }
+                }
+                () = sleep_until(move_at), if self.traits.may_auto_delete() => {
+                    if self.all_are_acked() && self.held.is_none() {
+                        move_at = Instant::now() + max_hold;
+                    } else if let Ok(next) = Self::open(self.topology, self.bodies, self.deliveries).await {
+                        move_at = Instant::now() + max_hold;
+                        // What is still unacked there is past the consumer timeout.
+                        if let Some(earlier) = std::mem::replace(&mut left, self.move_to(next).await).upgrade() {
+                            earlier.close().await;
+                        }
+                    } else {
+                        move_at = Instant::now() + CHECK;
                     }
                 }
                 () = sleep_until(check_at), if self.held.is_some() => {
@@ -207,6 +223,15 @@ impl<'a> KeepAliveConsumer<'a> {
     async fn give_way_if_single_active(&mut self) -> Result<(), Error> {
         let compete = self.topology.known_source_traits().is_some_and(|it| it.consumers_compete);
         if compete { Ok(()) } else { self.give_way().await }
+    }
+
+    /// The consumer timeout closes a channel whose message cannot be settled, and an auto-delete queue
+    /// would go with it. Returns the old channel.
+    async fn move_to(&mut self, next: Self) -> Weak<ConsumingChannel> {
+        let mut old = std::mem::replace(self, next);
+        old.channel.cancel_replaced(old.topology.queue().name(), old.amqp.tag().as_str()).await.ok();
+        old.pass_all().await;
+        Arc::downgrade(&old.channel)
     }
 
     async fn pass_held_and(&mut self, waiting: usize) {

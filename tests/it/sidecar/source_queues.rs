@@ -203,3 +203,18 @@ fn the_keep_alive_consumer_does_not_stay_the_single_active_one() {
     vhost.send_backlog(20);
     app.await_calls(8);
 }
+
+#[test]
+fn an_auto_delete_queue_outlasts_the_consumer_timeout_of_a_message_that_cannot_be_handed_back() {
+    let private = PrivateNode::new("{consumer_timeout, 6000}, {channel_tick_interval, 200}", None);
+    let (vhost, app) = (Vhost::on(private.node.clone()), App::stopped(|_| Reply::Status(200)));
+    vhost.manage("PUT", "queues", Q, json!({"durable": true, "auto_delete": true}));
+    vhost.send_backlog(20);
+    private.set_memory_alarm(true);
+    let sidecar =
+        Setup::new(&vhost, &app, json!({"timeout": "1s"})).set("broker/consumerTimeout", json!("6s")).start();
+    until("the consumer timeout", || sidecar.count_logs("the broker will deliver it again") > 0);
+    private.set_memory_alarm(false);
+    app.start();
+    until("every message", || (0..20).all(|id| !app.requests_for(&id.to_string()).is_empty()));
+}
