@@ -21,7 +21,7 @@ pub enum Action<H> {
     /// `TurnCame`, once no body is over the budget. No other queue gets a turn for this long afterwards.
     AwaitTurn(Duration),
     /// Changes the prefetch of one lane of the open subscription, with no event. The latest wins, and
-    /// nothing that was delivered goes back.
+    /// nothing that was delivered goes back. 0 stops its deliveries for good, and leaves it open.
     ///
     /// If the lane has `held` unacked when the broker makes the change, it afterwards has at most
     /// `prefetch` plus those of the `held` that are still unacked. So acking them earns no message.

@@ -132,6 +132,7 @@ impl<H> Queue<H> {
             self.app.next_probe_at(),
             self.trial.rests_until,
             self.shortage.widens_at(),
+            self.shortage.last_delivery_by,
             self.deadlines.last_start,
             Some(self.subscription.open_at),
             self.wait_limit(),

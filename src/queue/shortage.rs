@@ -14,6 +14,9 @@ const WIDENING: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_s
 /// How long a queue has to start consumers and get their first deliveries, before the next queue may.
 pub(super) const TURN: Duration = Duration::from_millis(500);
 
+/// How long a message may still be on its way after deliveries were stopped.
+pub(super) const IN_TRANSIT: Duration = Duration::from_secs(1);
+
 /// Each new consumer can bring a body over the budget, so after a shortage the next ones wait for a turn.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Turn {
@@ -34,6 +37,8 @@ pub(super) struct ShortageState {
     /// The latest consumers were sent a body that was not kept.
     pub has_discarded: bool,
     pub turn: Turn,
+    /// Set once a drain has stopped deliveries.
+    pub last_delivery_by: Option<Instant>,
 }
 
 impl ShortageState {
@@ -45,6 +50,7 @@ impl ShortageState {
             consumers_must_end: false,
             has_discarded: false,
             turn: Turn::NotNeeded,
+            last_delivery_by: None,
         }
     }
 

@@ -53,7 +53,9 @@ impl World {
     /// Returns the call's number.
     pub fn check_call(&mut self, replica: usize, messages: &[Sent]) -> usize {
         let (scenario, call) = (&self.scenario, self.ledger.calls.len());
-        let state = self.replicas[replica].queue.as_ref().unwrap().snapshot().state;
+        let snapshot = self.replicas[replica].queue.as_ref().unwrap().snapshot();
+        let state = snapshot.state;
+        let has_no_room = snapshot.problem.is_some_and(|problem| problem.contains("one message at a time"));
         assert!(
             !self.has(Fault::Pause, replica) || self.has(Fault::LostConnection, replica),
             "a call in a pause"
@@ -62,8 +64,8 @@ impl World {
             let (number, history) = (number(&message.properties), &message.history);
             let (unacked, lane) =
                 self.broker.delivery_of(message).expect("a call for a lost channel's message");
-            let is_last_chance =
-                !scenario.mode.parts().failure_route.has_due_queue() && unacked.returns() >= 8;
+            let is_last_chance = !scenario.mode.parts().failure_route.has_due_queue()
+                && (unacked.returns() >= 8 || has_no_room);
             assert!(state != State::Draining || is_last_chance, "a call in a drain");
             let in_time = self.now - unacked.since <= scenario.max_wait;
             assert!(in_time || self.has(Fault::Alarm, replica), "a call too near the consumer timeout");

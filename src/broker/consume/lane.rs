@@ -143,7 +143,7 @@ impl LaneConsumer {
         loop {
             let present = Some(self.prefetch);
             let change = async { wanted.wait_for(|wanted| *wanted != present).await.ok().and_then(|it| *it) };
-            let awaits_ack = self.holds_first || self.amqp.is_none();
+            let awaits_ack = self.holds_first || (self.amqp.is_none() && self.prefetch > 0);
             let next = tokio::select! {
                 biased;
                 Some(end) = OptionFuture::from(self.amqp.as_mut().map(StreamExt::next)) => {
@@ -186,6 +186,9 @@ impl LaneConsumer {
     /// A prefetch is fixed when a consumer starts, so this replaces the consumer.
     async fn set_prefetch(&mut self, prefetch: u16) -> Result<(), Error> {
         self.prefetch = prefetch;
+        if prefetch == 0 {
+            return self.cancel().await;
+        }
         let Some(old) = self.amqp.take() else { return self.consume(CONSUMER_TAG).await };
         let (old_tag, new_tag) = (old.tag(), format!("{CONSUMER_TAG}-{:08x}", rand::random::<u32>()));
         if self.traits.kind == QueueKind::Classic && self.traits.may_vanish() {

@@ -84,7 +84,7 @@ impl Subscription {
     /// What the lane holds by then may come on top of the new prefetch, until it is acked.
     pub fn set_prefetch(&self, lane: Lane, prefetch: usize) {
         if let Some(open) = self.lanes.iter().find(|open| open.lane == lane && !self.cancelled) {
-            open.prefetch.send_replace(Some(capped(prefetch)));
+            open.prefetch.send_replace(Some(if prefetch == 0 { 0 } else { capped(prefetch) }));
         }
     }
 

@@ -16,6 +16,9 @@ use crate::queue::{Action, Report, Subscribed};
 impl<H> Queue<H> {
     pub(super) fn consume(&mut self) -> bool {
         self.widen_when_due();
+        if self.stop_deliveries() {
+            return true;
+        }
         self.subscription.restarting |= self.wait_limit().is_some_and(|at| at <= self.now.instant);
         if self.subscription.phase == Phase::Closed && self.table.counts().waiting == 0 {
             self.subscription.restarting &= self.free_slots(Need::Call) == 0;
@@ -47,7 +50,7 @@ impl<H> Queue<H> {
         self.subscription.phase == Phase::Open
             && self.deadlines.last_start.is_some_and(|last| self.now.instant < last)
             && !self.failure_route.has_due_queue()
-            && heads.any(|entry| entry.returns >= MAX_RETURNS / 2)
+            && heads.any(|entry| entry.returns >= MAX_RETURNS / 2 || self.return_would_reorder())
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -134,7 +137,8 @@ impl<H> Queue<H> {
     fn close_channel(&mut self) -> bool {
         let counts = *self.table.counts();
         let must_close = self.is_draining() || self.subscription.restarting || counts.unacked == 0;
-        let closes = must_close && counts.unacked == counts.waiting && self.cancel();
+        let closes =
+            must_close && counts.unacked == counts.waiting && !self.expects_delivery() && self.cancel();
         if closes && counts.waiting > 0 {
             self.report(Report::ClosingChannel(counts.waiting));
         }

@@ -1,9 +1,9 @@
 //! Narrows the prefetch when a body had no room, and widens it again.
 
 use super::Queue;
-use crate::message::Shortage;
+use crate::message::{Lane, Shortage};
 use crate::queue::Action;
-use crate::queue::shortage::{TURN, Turn};
+use crate::queue::shortage::{IN_TRANSIT, TURN, Turn};
 use crate::queue::subscription::Phase;
 
 impl<H> Queue<H> {
@@ -68,6 +68,28 @@ impl<H> Queue<H> {
         } else {
             self.subscription.restarting = true;
         }
+    }
+
+    /// A quorum queue puts a message that goes back behind those that were discarded. So while an ordered
+    /// queue takes those one at a time, its channel should close only with nothing on it.
+    pub(super) fn return_would_reorder(&self) -> bool {
+        self.shortage.is_narrow()
+            && self.backlog.order().is_some()
+            && self.subscription.phase == Phase::Open
+            && !self.subscription.restarting
+    }
+
+    /// Otherwise the last ack of a drain would earn one more message.
+    pub(super) fn stop_deliveries(&mut self) -> bool {
+        if !self.is_draining() || !self.return_would_reorder() || self.shortage.last_delivery_by.is_some() {
+            return false;
+        }
+        self.shortage.last_delivery_by = Some(self.now.instant + IN_TRANSIT);
+        self.act(Action::SetPrefetch(Lane::Source, 0))
+    }
+
+    pub(super) fn expects_delivery(&self) -> bool {
+        self.return_would_reorder() && self.shortage.last_delivery_by.is_none_or(|by| self.now.instant < by)
     }
 
     pub(super) fn max_prefetch(&self) -> usize {

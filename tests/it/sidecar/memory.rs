@@ -217,6 +217,26 @@ fn with_no_place_for_the_file_the_largest_messages_still_fail_and_are_copied_wit
 }
 
 #[test]
+fn clean_restarts_keep_the_order_without_a_spool() {
+    let (vhost, total) = (Vhost::with("quorum"), 40);
+    send_binary(&vhost, total, 5000);
+    let app = App::running(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        Reply::Status(200)
+    });
+    let policy = json!({"ordered": {"key": {"header": "key"}}});
+    let setup = spooling(&vhost, &app, policy).env("TMPDIR", "/nonexistent");
+    for _ in 0..3 {
+        let (calls, mut sidecar) = (app.calls(), setup.start());
+        app.await_calls(calls + 3);
+        sidecar.stop();
+    }
+    let _sidecar = setup.start();
+    let called: Vec<usize> = app.await_calls(total).iter().map(|call| call.id().parse().unwrap()).collect();
+    assert_eq!(called, Vec::from_iter(0..total));
+}
+
+#[test]
 fn a_full_file_keeps_the_order_and_the_prefetch_comes_back() {
     let (vhost, gate) = (with_low_delivery_limit(), Gate::default());
     vhost.send((0..20).map(|id| with_body(id, binary(id, MIB)).with_header("key", Value::text("a"))));
