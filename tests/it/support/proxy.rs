@@ -2,12 +2,12 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use super::listener::{Address, Listener};
-use super::until;
+use super::{Q, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProxyMode {
@@ -16,7 +16,7 @@ pub enum ProxyMode {
     Silent,
     /// Passes what the client sends, and swallows the answers.
     OneWay,
-    /// Holds back the answer to a `basic.consume`, and all behind it, until the mode changes.
+    /// Holds back the answer to a `basic.consume` of [`Q`], and all behind it, until the mode changes.
     SlowToConsume,
     /// The same for a `basic.publish`, which is what an alarm does to one that is already written.
     SlowToPublish,
@@ -51,19 +51,26 @@ impl Proxy {
                 !*lost_bytes
             };
             let is = |wanted| *mode.lock().unwrap() == wanted;
+            let consume = [&[Q.len() as u8], Q.as_bytes(), b"\x08backstop"].concat();
+            let consumes_source = AtomicBool::new(false);
             let hold = |during, method: &[u8], bytes: &[u8]| {
-                if is(during) && bytes.windows(method.len()).any(|at| at == method) {
+                if is(during) && contains(bytes, method) {
                     until("the method may pass", || !is(during));
                 }
             };
             let request_passes = |bytes: &[u8]| {
                 hold(ProxyMode::SlowToPublish, PUBLISH, bytes);
+                if is(ProxyMode::SlowToConsume) && contains(bytes, &consume) {
+                    consumes_source.store(true, SeqCst);
+                }
                 passes()
             };
             thread::scope(|scope| {
                 scope.spawn(|| forward(&near, &far, &request_passes));
                 let answer_passes = |bytes: &[u8]| {
-                    hold(ProxyMode::SlowToConsume, CONSUME_OK, bytes);
+                    if consumes_source.load(SeqCst) {
+                        hold(ProxyMode::SlowToConsume, CONSUME_OK, bytes);
+                    }
                     passes() && !is(ProxyMode::OneWay)
                 };
                 forward(&far, &near, &answer_passes).ok();
@@ -95,6 +102,10 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.listener.stop();
     }
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|at| at == part)
 }
 
 fn forward(mut from: &TcpStream, mut to: &TcpStream, passes: &impl Fn(&[u8]) -> bool) -> io::Result<()> {
