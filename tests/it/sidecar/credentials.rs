@@ -79,12 +79,13 @@ fn a_token_that_comes_late_is_taken_up(vhost: &Vhost) {
 }
 
 fn a_long_command_outlives_its_first_token(vhost: &Vhost) {
-    let (app, first) = (App::answering(422), token("shop", Token::ALL_SCOPES, 15));
-    let setup = with_login(vhost, &app, "any", &first.text);
+    let app = App::answering(422);
+    let setup = with_login(vhost, &app, "any", &token("shop", Token::ALL_SCOPES, 600).text);
     let mut sidecar = setup.ready();
     vhost.send_backlog(20);
     vhost.await_depth(DLQ, 20);
     sidecar.stop();
+    setup.file("secret", &token("shop", Token::ALL_SCOPES, 15).text);
     let mut replay = setup.command(&["dlq", "replay", Q, "--all", "--yes", "--rate", "1"]);
     let replay = replay.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     until("the replay has begun", || vhost.depth(DUE) > 0);
