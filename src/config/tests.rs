@@ -137,7 +137,7 @@ fn each_fault_names_its_key_and_the_mend() {
         ("queues: {q: {deadLetter: {queue: q.retry.7s}}}", "one of Backstop's own queues"),
         ("queues: {q: {}, q.retry.due: {}}", "one of Backstop's own queues"),
         ("queues: {q: {deadLetter: {onStatus: [200]}}}", "from 300 to 599"),
-        (&long, "over the broker's limit of 255 bytes; shorten the name by 6"),
+        (&long, "over the broker's limit of 255 bytes; shorten the name by 5"),
         ("queues: {amq.gen: {}}", "the broker keeps amq. for itself"),
         (
             "queues: {q: {retry: {delays: [1s], exponential: {}}}}",

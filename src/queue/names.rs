@@ -66,8 +66,9 @@ impl Names {
     }
 
     /// The holder of `lock` consumes one of these. Each node that is down may keep one.
+    /// A dot before the number would not fit after a source name of 245 bytes.
     pub fn markers(lock: &str) -> impl Iterator<Item = String> {
-        (1..=4).map(move |number| format!("{lock}.{number}"))
+        (1..=4).map(move |number| format!("{lock}{number}"))
     }
 
     /// The exclusive queue in which one replica gets its broadcasts. `token` has 12 characters.

@@ -75,7 +75,7 @@ fn each_key_is_accepted_in_order_through_failures_and_the_death_of_the_active_re
         assert_eq!(first_accepted, expected);
         assert_eq!(
             vhost.queues(),
-            ["orders", "orders.dlq", "orders.is-paused", "orders.lock", "orders.lock.1"]
+            ["orders", "orders.dlq", "orders.is-paused", "orders.lock", "orders.lock1"]
         );
     }
 }
