@@ -12,7 +12,8 @@ mod transport;
 use std::sync::Arc;
 
 pub use consume::{
-    AckHandle, ChannelWatch, KeepAlive, QueueReader, Standby, Subscription, Taken, ack_proven, generated_id,
+    AckHandle, ChannelWatch, DeferredReader, KeepAlive, QueueReader, Standby, Subscription, Taken,
+    ack_proven, generated_id,
 };
 pub use error::Error;
 pub use management::{Management, ManagementError};

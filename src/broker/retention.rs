@@ -184,7 +184,7 @@ impl TargetState {
         if let Ok(Some(counts)) = topology.count(&topology.names().queue(target)).await {
             let stored_at_most = self.admitted.load(Relaxed) - self.failed.load(Relaxed);
             let sample = Sample { at: Instant::now().into_std(), counts, stored_at_least, stored_at_most };
-            let ttl = if let Target::Waiting(delay) = target { Some(delay.duration()) } else { None };
+            let ttl = target.ttl().map(|ttl| ttl.duration());
             self.depths.lock().record(sample, ttl);
         }
         *sampled_at = Some(Instant::now());

@@ -172,7 +172,7 @@ impl Topology {
         if self.is_ready(target) {
             return Ok(());
         }
-        if let Target::Waiting(_) = target {
+        if target.ttl().is_some() {
             // Expired retries need this route, and its loss shows in no confirm.
             self.invalidate(Target::Due);
             self.declare(Target::Due).await?;
@@ -200,7 +200,7 @@ impl Topology {
 
     fn arguments(&self, target: Target) -> FieldTable {
         let mut arguments = arguments(QueueType::Quorum);
-        if let Target::Waiting(delay) = target {
+        if let Some(delay) = target.ttl() {
             arguments.insert("x-message-ttl".into(), AMQPValue::LongLongInt(delay.millis().cast_signed()));
             arguments.insert("x-dead-letter-exchange".into(), text(&self.names().exchange()));
             arguments.insert("x-dead-letter-routing-key".into(), text(&self.names().queue(Target::Due)));

@@ -9,7 +9,8 @@ pub const NO_CONTROL: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
 pub const NO_NUL: &str = r"^[^\x00]*$";
 
 /// The headers for which `message::is_stamp` holds.
-const STAMPS: &str = "^x-(retry-(count|reason|detail|queue|id|alone|unbatched|expires-at|interruptions)\
+const STAMPS: &str = "^x-(retry-(count|reason|detail|queue|id|alone|unbatched|interruptions)\
+    |retry-(expires-at|deferred-at|doubted)\
     |original-(exchange|routing-key|expiration|priority|user-id|cc|bcc|death)\
     |(first|last)-(failed-at|death-(queue|reason|exchange))\
     |(replay|delivery|acquired)-count|dead-reason)$";

@@ -18,6 +18,7 @@ const MAX_DISTINCT_DELAYS: usize = 64;
 /// The least room between a call's timeout and the broker's.
 const MIN_SLACK: Duration = Duration::from_secs(1);
 
+const DEFAULT_MAX_DEFERRAL: Delay = Delay::seconds(3600);
 const LONGEST_DELAY: Delay = Delay::seconds(7200);
 const LONGEST_ORDERED_DELAY: Delay = Delay::seconds(30);
 
@@ -64,6 +65,7 @@ impl Draft {
                 max_retries: own.max_retries.or(base.max_retries),
                 max_age: own.max_age.or(base.max_age),
                 max_retry_after: own.max_retry_after.or(base.max_retry_after),
+                max_deferral: own.max_deferral.or(base.max_deferral),
                 delays,
                 exponential,
             },
@@ -83,6 +85,7 @@ impl Draft {
             policy: Policy {
                 max_age: self.retry.max_age.map(TimeSpan::duration),
                 max_retry_after: self.retry.max_retry_after.map_or(longest, |span| span.0),
+                max_deferral: self.retry.max_deferral.map_or(DEFAULT_MAX_DEFERRAL, |span| span.0),
                 schedule: schedule(self.retry, around.ordered, longest)?,
                 dead_letter_statuses: statuses.unwrap_or_else(|| vec![400, 422]),
             },

@@ -12,7 +12,7 @@ use super::scalars::Ranged;
 use super::settings::{Declare, Format, QueueSettings};
 use super::{App, Broadcast, Broker, Error, Mode};
 use crate::message::{JsonPointer, Message, Selector};
-use crate::policy::{Delay, MAX_INTERRUPTIONS, Matcher};
+use crate::policy::{DeferredQueue, Delay, MAX_INTERRUPTIONS, Matcher};
 use crate::queue::{FailureRoute, Limits, Names, Order, QueueSpec, Target};
 
 pub const MAX_PREFETCH: u16 = 1000;
@@ -90,7 +90,11 @@ impl Queue {
             names: self.names.clone(),
             limits: self.limits,
             id: self.id.clone(),
-            rules: self.rules.iter().map(|(matcher, rule)| (matcher.clone(), rule.policy.clone())).collect(),
+            rules: self
+                .rules
+                .iter()
+                .map(|(matcher, rule)| (matcher.clone(), rule.policy.clone(), rule.timeout))
+                .collect(),
             usual_policy: self.usual.policy.clone(),
             usual_lease: self.usual.timeout,
         }
@@ -109,6 +113,20 @@ impl Queue {
             .filter(|_| self.has_retry_queues())
             .flat_map(|handling| handling.policy.waiting_queues())
             .collect()
+    }
+
+    /// Every queue that a message can be deferred to. With `brakeAfter: 0`, only by an earlier run.
+    pub fn deferred_queues(&self) -> BTreeSet<DeferredQueue> {
+        self.handlings()
+            .filter(|_| self.has_retry_queues())
+            .flat_map(|handling| handling.policy.deferred_queues())
+            .collect()
+    }
+
+    /// Those of retries, then those of deferred messages.
+    pub fn ttl_queues(&self) -> impl Iterator<Item = Target> + use<> {
+        let deferred = self.deferred_queues().into_iter().map(Target::Deferred);
+        self.waiting_queues().into_iter().map(Target::Waiting).chain(deferred)
     }
 
     /// The queues that are declared before anything is consumed.

@@ -256,6 +256,8 @@ pub struct RetrySettings {
     pub max_age: Option<TimeSpan>,
     /// The longest delay that the app may ask for. Default: 2h, or 30s if ordered.
     pub max_retry_after: Option<TimeSpan>,
+    /// The longest that a message's last attempts are put off while the app is unhealthy. Default: 1h.
+    pub max_deferral: Option<TimeSpan>,
 }
 
 /// Waits that grow by a factor, in place of a list of delays.

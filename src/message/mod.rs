@@ -144,6 +144,10 @@ pub struct History {
     pub interruptions: u64,
     /// When its `expiration` ends, if it was handed back before its first attempt.
     pub expires_at: Option<SystemTime>,
+    /// When it was first deferred.
+    pub deferred_at: Option<SystemTime>,
+    /// The app rejected it once, while it failed every call.
+    pub doubted: bool,
 }
 
 /// One crash can happen to any message. After this many, it may be their cause.

@@ -20,6 +20,8 @@ const ID: &str = "x-retry-id";
 const ISOLATED: &str = "x-retry-alone";
 const UNBATCHED: &str = "x-retry-unbatched";
 const INTERRUPTIONS: &str = "x-retry-interruptions";
+const DEFERRED_AT: &str = "x-retry-deferred-at";
+const DOUBTED: &str = "x-retry-doubted";
 const EXPIRES_AT: &str = "x-retry-expires-at";
 const FIRST_FAILED_AT: &str = "x-first-failed-at";
 const LAST_FAILED_AT: &str = "x-last-failed-at";
@@ -70,6 +72,8 @@ pub fn is_stamp(name: &str) -> bool {
         UNBATCHED,
         INTERRUPTIONS,
         EXPIRES_AT,
+        DEFERRED_AT,
+        DOUBTED,
         EXPIRATION,
         PRIORITY,
         USER_ID,
@@ -181,12 +185,9 @@ impl Message {
         copy.set_header(ROUTING_KEY, Value::Text(self.route.routing_key.clone()));
         copy.set_header(DEAD_REASON, dead_reason.map(Value::text));
         put_history(&mut copy, &self.history);
-        copy.set_header(
-            UNBATCHED,
-            (self.history.unbatched && dead_reason.is_none()).then_some(Value::Bool(true)),
-        );
-        let expires_at = self.history.expires_at.filter(|_| dead_reason.is_none());
-        copy.set_header(EXPIRES_AT, expires_at.map(|at| Value::text(rfc3339(at))));
+        if dead_reason.is_none() {
+            put_next_attempt(&mut copy, &self.history);
+        }
         RawMessage { properties: copy, body: self.body.clone() }
     }
 }
@@ -222,10 +223,22 @@ fn take_history(properties: &mut Properties) -> History {
         first_failed_at: time(FIRST_FAILED_AT),
         last_failed_at: time(LAST_FAILED_AT),
         expires_at: time(EXPIRES_AT),
+        deferred_at: time(DEFERRED_AT),
+        doubted: properties.take_header(DOUBTED) == Some(Value::Bool(true)),
         replay_count,
         isolated: properties.take_header(ISOLATED) == Some(Value::Bool(true)),
         unbatched: properties.take_header(UNBATCHED) == Some(Value::Bool(true)),
         interruptions,
+    }
+}
+
+/// What only matters while there is another attempt to come.
+fn put_next_attempt(properties: &mut Properties, history: &History) {
+    for (name, is_set) in [(UNBATCHED, history.unbatched), (DOUBTED, history.doubted)] {
+        properties.set_header(name, is_set.then_some(Value::Bool(true)));
+    }
+    for (name, at) in [(EXPIRES_AT, history.expires_at), (DEFERRED_AT, history.deferred_at)] {
+        properties.set_header(name, at.map(|at| Value::text(rfc3339(at))));
     }
 }
 

@@ -1,11 +1,13 @@
 //! What one outcome means for one message. Nothing here does I/O or reads a clock.
 
 mod answer;
+mod deferral;
 mod rule;
 mod schedule;
 mod verdict;
 
 pub use answer::{ActionHeader, Answer, CallResult, DYING_TIME, Decision, Outcome, Reply};
+pub use deferral::{DeferredQueue, Risk};
 pub use rule::{Matcher, topic_matches};
 pub use schedule::{Delay, Schedule, Wait};
 pub use verdict::{

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::{ActionHeader, Answer, Decision, Delay, Outcome, Reply, Schedule, Wait};
+use super::{ActionHeader, Answer, Decision, DeferredQueue, Delay, Outcome, Reply, Schedule, Wait};
 use crate::message::{Custody, History};
 
 /// Deliveries of one message that may be cut short before it is dead-lettered.
@@ -21,6 +21,7 @@ pub struct Policy {
     /// No retry comes later than this after the first failure.
     pub max_age: Option<Duration>,
     pub max_retry_after: Delay,
+    pub max_deferral: Delay,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +35,8 @@ pub struct Circumstances {
     pub shared: bool,
     /// A lease could not run its course, because the message had waited here too long.
     pub cut_short: bool,
+    /// So many calls in a row have failed that a rejection may not be about this message.
+    pub all_fail: bool,
 }
 
 /// A point at which a message may be dead-lettered with no call.
@@ -122,6 +125,8 @@ pub enum Verdict {
         /// Without one, it is due at once.
         wait: Option<Wait>,
         isolated: bool,
+        /// It was rejected, and the next rejection will be believed.
+        doubted: bool,
         /// This one included.
         retries_left: u64,
     },
@@ -139,6 +144,8 @@ pub enum Verdict {
     HandBack {
         isolated: bool,
     },
+    /// No call: the attempt waits for a healthier app.
+    Defer(DeferredQueue),
     /// No attempt: it would be dead for what may be another message's fault. It goes again by itself.
     Unbatch,
     /// The attempt goes on.
@@ -169,6 +176,7 @@ impl Verdict {
         if let Self::Retry { isolated, .. } | Self::HandBack { isolated } = self {
             history.isolated = isolated;
         }
+        history.doubted |= matches!(self, Self::Retry { doubted: true, .. });
         history.retry_count += u64::from(matches!(self, Self::Retry { .. }));
     }
 }
@@ -233,28 +241,38 @@ impl Policy {
             Some(action) => action == ActionHeader::DeadLetter,
             None => self.dead_letter_statuses.contains(&reply.status),
         };
-        let dead = |reason| {
-            if around.shared {
-                Verdict::Unbatch
-            } else {
-                Verdict::DeadLetter { failure: Some(failure), reason }
-            }
+        let dead = |reason| match (around.shared, rejected) {
+            (true, _) => Verdict::Unbatch,
+            (_, true) => Verdict::DeadLetter { failure: Some(failure), reason: DeadReason::Rejected },
+            _ => Verdict::DeadLetter { failure: Some(failure), reason },
         };
-        if rejected {
+        // A bad deploy answers 400 to everything. Whoever replays a message wants the app's word on it.
+        let is_doubtful = around.all_fail && reply.action.is_none() && history.replay_count == 0;
+        if rejected && (history.doubted || around.shared || !is_doubtful) {
             return dead(DeadReason::Rejected);
         }
         let Some(planned) = self.schedule.delay_after(history.retry_count) else {
             return dead(DeadReason::RetriesExhausted);
         };
-        let wait =
-            reply.retry_after.map_or(Wait { delay: planned, queue: planned }, |asked| self.grant(asked));
+        // Servers send `Retry-After: 1` with these by habit, which would spend a long schedule in seconds.
+        let may_shorten = !matches!(reply.status, 429 | 503);
+        let granted = reply.retry_after.map(|asked| self.grant(asked));
+        let wait = granted
+            .filter(|granted| may_shorten || granted.delay > planned)
+            .unwrap_or(Wait { delay: planned, queue: planned });
         // The lease was its wait.
         let wait = Some(wait).filter(|_| failure != Failure::LeaseExpired);
         if self.outlasts_max_age(history.first_failed_at.unwrap_or(now), now + Wait::length(wait)) {
             return dead(DeadReason::TooOld);
         }
         let retries_left = self.schedule.retries_left(history.retry_count);
-        Verdict::Retry { failure, wait, isolated: broken || around.unhealthy, retries_left }
+        Verdict::Retry {
+            failure,
+            wait,
+            isolated: broken || around.unhealthy,
+            doubted: rejected,
+            retries_left,
+        }
     }
 
     /// Whether a retry has come too late to be made, as after a pause or behind other retries.
@@ -296,6 +314,7 @@ impl Policy {
             dead_letter_statuses: vec![400, 422],
             max_age: None,
             max_retry_after: Delay::seconds(7200),
+            max_deferral: Delay::seconds(3600),
         }
     }
 }

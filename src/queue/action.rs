@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{DeliveryId, Proof, Receipt, Recipient, RequestId, Target};
 use crate::message::{Lane, Message, PerLane, RawMessage, SpooledBody};
-use crate::policy::Verdict;
+use crate::policy::{DeferredQueue, Verdict};
 
 /// The comments name the event that follows.
 pub enum Action<H> {
@@ -30,6 +30,8 @@ pub enum Action<H> {
     SetPrefetch(Lane, usize),
     /// `Unsubscribed`.
     Cancel,
+    /// `Taken`.
+    Take(DeferredQueue),
     /// `CallEnded`, `NotSent` or `IsolationBusy`, for each message.
     Call(Call),
     /// Ends every call in flight, with no event.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::{DeliveryId, Receipt};
 use crate::message::{ChannelId, Custody, Delivery};
-use crate::policy::{Answer, CallResult};
+use crate::policy::{Answer, CallResult, DeferredQueue};
 
 pub type RequestId = u64;
 
@@ -26,6 +26,8 @@ pub enum Event<H> {
     /// Nothing but the passing of time.
     Tick,
     Delivered(Box<Delivery<H>>),
+    /// A deferred message, unless its queue was empty or could not be read.
+    Taken(Option<Box<Delivery<H>>>),
     /// The broker has taken back all that it delivered on this channel.
     ChannelLost(ChannelId),
     /// After a shortage, this queue may start consumers.
@@ -46,6 +48,8 @@ pub enum Event<H> {
         /// What is wrong with it. A lost connection gives no text.
         topology: Result<(), Option<String>>,
     },
+    /// What the queue monitor has just counted.
+    Counted(Census),
     Probed(Result<(), String>),
     /// With the deliveries that were in the call, in its order.
     CallEnded(Vec<DeliveryId>, CallResult),
@@ -65,6 +69,12 @@ pub enum Event<H> {
     Drain {
         lease_grace: Duration,
     },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    /// Those that hold messages.
+    pub deferred: Vec<DeferredQueue>,
 }
 
 pub enum Subscribed {

@@ -63,7 +63,10 @@ impl FailureRoute {
             Verdict::Unbatch => Step::PutBack,
             Verdict::HandBack { .. } if stopping || !self.has_due_queue() => Step::PutBack,
             Verdict::Retry { wait, .. } if !self.has_due_queue() => Step::RetryHere(Wait::length(wait)),
-            Verdict::HandBack { .. } | Verdict::Retry { .. } | Verdict::DeadLetter { .. } => Step::Copy,
+            Verdict::HandBack { .. }
+            | Verdict::Retry { .. }
+            | Verdict::Defer(_)
+            | Verdict::DeadLetter { .. } => Step::Copy,
         }
     }
 }
@@ -73,6 +76,7 @@ pub(super) fn target(verdict: Verdict) -> Target {
     match verdict {
         Verdict::DeadLetter { .. } => Target::Dead,
         Verdict::Retry { wait: Some(wait), .. } => Target::Waiting(wait.queue),
+        Verdict::Defer(queue) => Target::Deferred(queue),
         _ => Target::Due,
     }
 }

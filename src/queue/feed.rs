@@ -71,6 +71,11 @@ impl Feed {
         }
     }
 
+    /// The most messages in one POST.
+    pub(super) fn largest_call(&self) -> usize {
+        if let Self::Batch(batch) = self { batch.max_size.into() } else { 1 }
+    }
+
     /// Who gets the group that starts now.
     pub(super) fn take_recipient(&mut self, usual_lease: Duration, now: Instant) -> Option<Recipient> {
         match self {

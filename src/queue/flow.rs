@@ -1,51 +1,72 @@
-//! How many calls may start. Each limit is a small type, and the strictest one wins.
+//! How many calls may start, and which must wait for a healthier app.
+//!
+//! Each limit is a small type, and the strictest one wins. `brakeAfter: 0` leaves only `concurrency`,
+//! `rateLimit` and isolation.
 
 mod brake;
+mod concurrency;
+mod deferral;
+mod health;
+mod strain;
 
 use std::time::{Duration, Instant};
 
 use super::Limits;
 use super::backlog::Need;
 use super::table::MessageCounts;
-use crate::policy::Outcome;
+use crate::policy::{DeferredQueue, Outcome, Risk};
 use brake::Brake;
+use concurrency::ConcurrencyLimit;
+pub(super) use deferral::{Deferral, Permit};
+pub(super) use health::FirstAttempt;
+use health::{Condition, Health};
+pub(super) use strain::CallStart;
 
 trait Limit {
     /// How many more calls or leases it allows now, for a message with this need.
     fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize;
 
-    fn call_started(&mut self, _now: Instant) {}
-
-    /// How a call or a lease ended, and how long a call took.
-    fn observe(&mut self, _outcome: Outcome, _took: Option<Duration>, _now: Instant) {}
-
     /// When it may allow more with no event in between.
     fn timer(&self) -> Option<Instant> {
         None
     }
+
+    /// Why it slows the queue, and what will end that.
+    fn explain(&self, _now: Instant) -> Option<String> {
+        None
+    }
+}
+
+/// The end of a call or a lease.
+pub(super) struct Ended {
+    pub start: CallStart,
+    pub outcome: Outcome,
+    pub took: Duration,
+    pub timeout: Duration,
+    pub is_retry: bool,
 }
 
 pub(super) struct FlowControl {
     concurrency: ConcurrencyLimit,
     brake: Brake,
     isolation: Isolation,
+    health: Health,
+    pub deferral: Deferral,
 }
 
 impl FlowControl {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, now: Instant) -> Self {
         Self {
-            concurrency: ConcurrencyLimit(limits.concurrency),
-            brake: Brake::new(limits.brake_after),
+            concurrency: ConcurrencyLimit::new(limits.concurrency, limits.brake_after > 0),
+            brake: Brake::new(limits.brake_after, limits.concurrency),
             isolation: Isolation,
+            health: Health::new(limits.brake_after),
+            deferral: Deferral::new(limits.concurrency, now),
         }
     }
 
     fn limits(&self) -> impl Iterator<Item = &dyn Limit> {
-        [&self.concurrency as &dyn Limit, &self.brake, &self.isolation].into_iter()
-    }
-
-    fn limits_mut(&mut self) -> impl Iterator<Item = &mut dyn Limit> {
-        [&mut self.concurrency as &mut dyn Limit, &mut self.brake, &mut self.isolation].into_iter()
+        [&self.brake as &dyn Limit, &self.concurrency, &self.isolation].into_iter()
     }
 
     pub fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize {
@@ -53,28 +74,119 @@ impl FlowControl {
     }
 
     pub fn timers(&self) -> impl Iterator<Item = Option<Instant>> {
-        self.limits().map(Limit::timer)
+        let others = [self.brake.lapses_at(), self.deferral.next_probe_at()];
+        self.limits().map(Limit::timer).chain(others).chain(self.concurrency.timers())
     }
 
-    pub fn call_started(&mut self, now: Instant) {
-        self.limits_mut().for_each(|limit| limit.call_started(now));
+    pub fn time_passed(&mut self, counts: &MessageCounts, now: Instant) {
+        self.brake.lapse_if_idle(counts, now);
+        self.health.forget_old(now);
     }
 
-    pub fn observe(&mut self, outcome: Outcome, took: Option<Duration>, now: Instant) {
-        self.limits_mut().for_each(|limit| limit.observe(outcome, took, now));
+    pub fn call_started(&mut self, counts: &MessageCounts, now: Instant) -> CallStart {
+        self.brake.call_started(now);
+        self.concurrency.call_started(counts.calls + counts.leases + 1)
+    }
+
+    pub fn call_ended(&mut self, ended: &Ended, now: Instant) {
+        // Retries are a biased sample: a healthy app fails all those of its bad messages.
+        let is_excused = ended.is_retry && self.health.condition == Condition::Healthy;
+        if !(is_excused && ended.outcome.is_failure()) {
+            self.brake.call_ended(ended, now);
+        }
+        self.concurrency.call_ended(ended, is_excused, now);
+    }
+
+    pub fn first_attempt_ended(&mut self, attempt: FirstAttempt, now: Instant) {
+        let before = self.health.condition;
+        self.health.record(attempt, now);
+        if self.health.condition == Condition::Healthy && before != Condition::Healthy {
+            self.deferral.reset_gap();
+        }
+    }
+
+    /// `was_deferred` if the message was taken from a deferred queue for this attempt.
+    pub fn retry_ended(&mut self, succeeded: bool, was_deferred: bool) {
+        if succeeded || !was_deferred || !self.releases_all() {
+            self.deferral.retry_ended(succeeded, was_deferred);
+        }
     }
 
     pub fn is_braked(&self) -> bool {
         self.brake.is_engaged()
     }
-}
 
-/// A call takes a slot, and so does a lease.
-struct ConcurrencyLimit(usize);
+    /// A bad deploy answers 400 to everything.
+    pub fn doubts_rejections(&self) -> bool {
+        self.brake.has_streak()
+    }
 
-impl Limit for ConcurrencyLimit {
-    fn free_slots(&self, counts: &MessageCounts, _: Need, _: Instant) -> usize {
-        self.0.saturating_sub(counts.calls + counts.leases)
+    /// Deferred messages show that another replica, or an earlier run, found the app unhealthy.
+    pub fn is_unhealthy(&self) -> bool {
+        match self.health.condition {
+            Condition::Unknown => self.health.is_judged() && self.deferral.has_messages(),
+            known => known == Condition::Unhealthy,
+        }
+    }
+
+    /// Good news from before the messages were deferred is no reason to release them.
+    fn releases_all(&self) -> bool {
+        let is_recent = self.health.last_success >= self.deferral.found_at;
+        !self.health.is_judged() || (self.health.condition == Condition::Healthy && is_recent)
+    }
+
+    /// Only an attempt that can afford to fail may try a slot above the last limit that worked.
+    pub fn has_proven_slot(&self, counts: &MessageCounts) -> bool {
+        counts.calls + counts.leases < self.concurrency.worked
+    }
+
+    /// For a risky attempt of a message that came by a consumer.
+    pub fn permit(&self, risk: Risk, counts: &MessageCounts) -> Permit {
+        if self.is_unhealthy() {
+            self.deferral.permit(risk, counts.risky)
+        } else if self.health.is_judged() && self.health.condition == Condition::Unknown {
+            if self.deferral.is_counted { Permit::Granted } else { Permit::Wait }
+        } else {
+            Permit::Granted
+        }
+    }
+
+    /// The queue to take a deferred message from, if one may have its attempt now.
+    pub fn take_deferred(
+        &mut self,
+        counts: &MessageCounts,
+        has_new: bool,
+        now: Instant,
+    ) -> Option<DeferredQueue> {
+        // While new messages keep failing, a last attempt would only show the same, at a higher price.
+        let spares_last_attempts = self.is_braked() && has_new;
+        self.deferral.take(self.releases_all(), counts.risky, spares_last_attempts, now)
+    }
+
+    pub fn concurrency_limit(&self) -> usize {
+        self.concurrency.limit
+    }
+
+    /// The part of the usual prefetch that the calls can use.
+    pub fn prefetch(&self, usual: usize, now: Instant) -> usize {
+        self.concurrency.prefetch(usual, now)
+    }
+
+    pub fn is_deferring(&self) -> bool {
+        self.deferral.has_messages() && !self.releases_all()
+    }
+
+    /// Why the queue is slowed and what will end that, in one sentence.
+    pub fn explain(&self, now: Instant) -> Option<String> {
+        let deferring = || {
+            let cause = self.health.explain();
+            format!(
+                "{cause}, so last attempts are deferred until the app works again, or for retry.maxDeferral"
+            )
+        };
+        let mut limits = self.limits().map(|limit| limit.explain(now));
+        // The brake is the first, and matters most.
+        limits.next()?.or_else(|| self.is_deferring().then(deferring)).or_else(|| limits.flatten().next())
     }
 }
 
@@ -92,13 +204,11 @@ impl Limit for Isolation {
 mod tests {
     use super::*;
 
-    #[test]
-    fn calls_and_leases_share_the_concurrency() {
-        let free = |calls, leases| {
-            let counts = MessageCounts { calls, leases, ..MessageCounts::default() };
-            ConcurrencyLimit(8).free_slots(&counts, Need::Call, Instant::now())
-        };
-        assert_eq!([free(0, 0), free(2, 3), free(0, 8), free(1, 20)], [8, 3, 0, 0]);
+    impl Ended {
+        pub fn quickly(start: CallStart, outcome: Outcome) -> Self {
+            let (took, timeout) = (Duration::from_millis(1), Duration::from_secs(10));
+            Self { start, outcome, took, timeout, is_retry: false }
+        }
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! The machine's state and its three entry points. Each child module is one stage of a message's stay.
 
 mod consume;
+mod defer;
 mod finish;
+mod observe;
 mod prefetch;
 mod requests;
 mod settle;
@@ -67,7 +69,7 @@ impl<H> Queue<H> {
     ) -> Self {
         Self {
             table: Table::new(),
-            flow: FlowControl::new(&spec.limits),
+            flow: FlowControl::new(&spec.limits, now.instant),
             deadlines: Deadlines::new(spec.limits),
             blocked_keys: BlockedKeys::default(),
             subscription: SubscriptionState::new(failure_route.has_due_queue(), now.instant),
@@ -88,10 +90,13 @@ impl<H> Queue<H> {
 
     pub fn handle(&mut self, event: Event<H>, now: Now) {
         self.now = now;
+        self.flow.time_passed(self.table.counts(), now.instant);
         self.fire_timers();
         match event {
             Event::Tick => {}
-            Event::Delivered(delivery) => self.delivered(*delivery),
+            Event::Delivered(delivery) => self.delivered(*delivery, false),
+            Event::Taken(delivery) => self.taken(delivery),
+            Event::Counted(census) => self.flow.deferral.counted(&census.deferred, now.instant),
             Event::ChannelLost(channel) => self.invalidate(|entry| entry.channel == channel),
             Event::TurnCame => self.shortage.turn_came(now.instant),
             Event::Subscribed(result) => self.subscribed(result),
@@ -105,7 +110,7 @@ impl<H> Queue<H> {
             Event::CallEnded(ids, result) => self.call_ended(&ids, &result),
             Event::NotSent(ids) => ids.into_iter().for_each(|id| self.put_back(id, None)),
             Event::IsolationBusy(ids) => ids.into_iter().for_each(|id| self.step_aside(id)),
-            Event::Copied(id, Ok(proof)) => self.ack(id, proof),
+            Event::Copied(id, Ok(proof)) => self.copied(id, proof),
             Event::Copied(id, Err(error)) => self.copy_failed(id, error),
             Event::Acked { id, written } => self.acked(id, written),
             Event::Requested(id, request) => self.requested(id, request),
@@ -118,10 +123,7 @@ impl<H> Queue<H> {
 
     /// Calls start only here, so that they take every event so far into account.
     pub fn poll_action(&mut self) -> Option<Action<H>> {
-        while self.actions.is_empty()
-            && (self.probe() || self.consume() || self.adjust_prefetch() || self.start() || self.end_pull())
-        {
-        }
+        while self.actions.is_empty() && self.decide() {}
         self.actions.pop_front()
     }
 
@@ -142,6 +144,17 @@ impl<H> Queue<H> {
         let demand = self.feed.demand().into_iter().flat_map(|demand| demand.timers());
         let timers = own.into_iter().chain(self.backlog.timers()).chain(self.flow.timers()).chain(demand);
         timers.flatten().filter(|at| *at > self.now.instant).min()
+    }
+
+    /// Takes the first step that is possible. Returns whether there was one.
+    fn decide(&mut self) -> bool {
+        self.probe()
+            || self.consume()
+            || self.adjust_prefetch()
+            || self.defer()
+            || self.take_deferred()
+            || self.start()
+            || self.end_pull()
     }
 
     fn fire_timers(&mut self) {

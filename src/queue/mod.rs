@@ -24,7 +24,7 @@ mod trial;
 
 pub use action::{Action, Call, Report, Response, Sent};
 pub use backlog::{Backlog, Order};
-pub use event::{Event, Now, Proof, PullRequest, Request, RequestId, Subscribed};
+pub use event::{Census, Event, Now, Proof, PullRequest, Request, RequestId, Subscribed};
 pub use failure_route::FailureRoute;
 pub use feed::{Batch, Feed, Recipient};
 pub use machine::Queue;

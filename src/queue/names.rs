@@ -1,16 +1,27 @@
 //! The names that Backstop derives from a source queue's.
 
-use crate::policy::Delay;
+use crate::policy::{DeferredQueue, Delay, Risk};
 use crate::seconds::parse_with_unit;
 
 /// A queue that Backstop publishes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Waiting(Delay),
+    Deferred(DeferredQueue),
     Due,
     Dead,
     /// Holds a message while the source queue is paused.
     PauseMark,
+}
+
+impl Target {
+    /// When its messages expire into the due queue, if they do.
+    pub fn ttl(self) -> Option<Delay> {
+        match self {
+            Self::Waiting(ttl) | Self::Deferred(DeferredQueue { ttl, .. }) => Some(ttl),
+            Self::Due | Self::Dead | Self::PauseMark => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -34,8 +45,14 @@ impl Names {
         if label == "due" {
             return Some((source, Target::Due));
         }
-        let delay = Delay::new(parse_with_unit(label)?)?;
-        (delay.to_string() == label).then_some((source, Target::Waiting(delay)))
+        let (role, ttl) = label.rsplit_once('.').unwrap_or(("", label));
+        let ttl = Delay::new(parse_with_unit(ttl)?)?;
+        let target = match role {
+            "" => Target::Waiting(ttl),
+            "deferred.spare" => Target::Deferred(DeferredQueue { risk: Risk::Spare, ttl }),
+            _ => Target::Deferred(DeferredQueue { risk: Risk::Last, ttl }),
+        };
+        (Self::of(source).queue(target) == name).then_some((source, target))
     }
 
     pub fn source_of_exchange(name: &str) -> Option<&str> {
@@ -49,6 +66,10 @@ impl Names {
     pub fn queue(&self, target: Target) -> String {
         match target {
             Target::Waiting(delay) => format!("{}.retry.{delay}", self.source),
+            Target::Deferred(DeferredQueue { risk: Risk::Spare, ttl }) => {
+                format!("{}.retry.deferred.spare.{ttl}", self.source)
+            }
+            Target::Deferred(DeferredQueue { ttl, .. }) => format!("{}.retry.deferred.{ttl}", self.source),
             Target::Due => format!("{}.retry.due", self.source),
             Target::Dead => self.dead.clone(),
             Target::PauseMark => format!("{}.is-paused", self.source),

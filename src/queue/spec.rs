@@ -10,10 +10,11 @@ pub struct QueueSpec {
     pub names: Names,
     pub limits: Limits,
     pub id: Option<Selector>,
-    pub rules: Vec<(Matcher, Policy)>,
+    /// Each with its timeout.
+    pub rules: Vec<(Matcher, Policy, Duration)>,
     /// For messages that match no rule.
     pub usual_policy: Policy,
-    /// For a lease whose length the app does not give.
+    /// The timeout of their calls, and the length of a lease if the app gives none.
     pub usual_lease: Duration,
 }
 
@@ -38,8 +39,15 @@ pub struct Limits {
 }
 
 impl QueueSpec {
+    fn rule(&self, message: &Message) -> Option<&(Matcher, Policy, Duration)> {
+        self.rules.iter().find(|(matcher, ..)| matcher.matches(message))
+    }
+
     pub(super) fn policy(&self, message: &Message) -> &Policy {
-        let rule = self.rules.iter().find(|(matcher, _)| matcher.matches(message));
-        rule.map_or(&self.usual_policy, |(_, policy)| policy)
+        self.rule(message).map_or(&self.usual_policy, |(_, policy, _)| policy)
+    }
+
+    pub(super) fn timeout(&self, message: &Message) -> Duration {
+        self.rule(message).map_or(self.usual_lease, |(.., timeout)| *timeout)
     }
 }

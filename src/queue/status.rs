@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 pub struct QueueSnapshot {
     pub state: State,
     pub problem: Option<String>,
+    /// Why it makes fewer calls than it could, and what will end that.
+    pub slowed: Option<String>,
+    pub concurrency_limit: usize,
     pub in_flight: usize,
     pub leased: usize,
     pub unacked: usize,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backlog::{Key, Need, Waiting};
+use super::flow::CallStart;
 use super::{DeliveryId, Receipt};
 use crate::backoff::Backoff;
 use crate::message::{ChannelId, Lane, Message};
-use crate::policy::{Answer, Verdict};
+use crate::policy::{Answer, Risk, Verdict};
 
 pub(super) struct Entry<H> {
     pub message: Arc<Message>,
@@ -22,6 +23,10 @@ pub(super) struct Entry<H> {
     pub in_window: bool,
     /// The source queue redelivered it, so it must go to the due queue, where deliveries are counted.
     pub must_move: bool,
+    /// Set if its attempt could be deferred.
+    pub risk: Option<Risk>,
+    /// Its deferral is over, so it gets its attempt.
+    pub was_deferred: bool,
     pub lane: Lane,
     pub key: Key,
     pub returns: u64,
@@ -57,6 +62,7 @@ pub(super) enum MessageState {
 pub(super) struct Attempt {
     pub receipt: Receipt,
     pub began: Instant,
+    pub start: CallStart,
     /// The length of lease that the app last asked for.
     pub term: Option<Duration>,
 }
@@ -101,6 +107,12 @@ impl<H> Entry<H> {
         matches!(self.state, MessageState::Settling { verdict: Verdict::HandBack { .. }, .. })
     }
 
+    /// It is being copied with no attempt made.
+    pub fn is_put_off(&self) -> bool {
+        self.is_handed_back()
+            || matches!(self.state, MessageState::Settling { verdict: Verdict::Defer(_), .. })
+    }
+
     pub fn copying(&self) -> Option<&Copying> {
         match &self.state {
             MessageState::Settling { copy, .. } => copy.as_ref(),
@@ -125,6 +137,10 @@ pub(super) struct MessageCounts {
     pub leases: usize,
     pub leases_under_brake: usize,
     pub moves: usize,
+    /// Risky attempts that are under way, or whose message was taken from a deferred queue to make one.
+    pub risky: usize,
+    pub from_deferred: usize,
+    pub deferred_waiting: usize,
     /// Messages that take a prefetch slot and no longer wait.
     pub started_in_window: usize,
     pub failing_copies: usize,
@@ -159,6 +175,10 @@ impl MessageCounts {
         count(&mut self.leases, matches!(state, Leased { .. }));
         count(&mut self.leases_under_brake, matches!(state, Leased { under_brake: true, .. }));
         count(&mut self.moves, entry.must_move && entry.is_handed_back());
+        let is_next = entry.was_deferred && waits;
+        count(&mut self.risky, is_next || (entry.risk.is_some() && entry.attempt().is_some()));
+        count(&mut self.from_deferred, entry.was_deferred);
+        count(&mut self.deferred_waiting, is_next);
         count(&mut self.started_in_window, entry.in_window && !waits);
         count(&mut self.failing_copies, copying.is_some_and(|copy| copy.problem.is_some()));
         count(&mut self.copies_near_delivery_limit, copying.is_some() && entry.near_delivery_limit());

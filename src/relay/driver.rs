@@ -19,7 +19,7 @@ use super::context::Context;
 use super::monitor::{self, Findings};
 use super::replies::{Callers, QueueReply};
 use crate::broker::AckHandle;
-use crate::queue::{self, Action, DeliveryId, Now, Proof, Queue, Receipts, Report, Request};
+use crate::queue::{self, Action, Census, DeliveryId, Now, Proof, Queue, Receipts, Report, Request};
 use crate::telemetry::{BrokerStatus, Span};
 use consumers::Consumers;
 
@@ -31,6 +31,7 @@ type Tasks<'a> = FuturesUnordered<BoxFuture<'a, Event>>;
 
 pub(super) struct Inputs {
     pub findings: watch::Receiver<Findings>,
+    pub census: watch::Receiver<Census>,
     pub stop: watch::Receiver<Option<Duration>>,
     pub requests: mpsc::Receiver<(Request, oneshot::Sender<QueueReply>)>,
 }
@@ -81,6 +82,7 @@ pub(super) async fn run(index: usize, context: Arc<Context>, mut inputs: Inputs)
             }
             () = broker.changed() => broker_changed(broker.status()),
             Ok(()) = inputs.findings.changed() => inputs.findings.borrow_and_update().clone().into_event(),
+            Ok(()) = inputs.census.changed() => Event::Counted(inputs.census.borrow_and_update().clone()),
             Some((request, caller)) = inputs.requests.recv() => {
                 driver.check_channels();
                 Event::Requested(driver.callers.add(caller), request)
@@ -167,6 +169,7 @@ impl Driver<'_> {
                 self.tasks.push(context.shared.bodies.take_turn(length).map(|()| Event::TurnCame).boxed());
             }
             Action::SetPrefetch(lane, prefetch) => self.consumers.set_prefetch(lane, prefetch),
+            Action::Take(queue) => self.consumers.take(context, queue),
             Action::Cancel => self.consumers.cancel(),
             Action::Call(call) => self.call(call),
             Action::AbortCalls => self.calls.clear(),

@@ -13,7 +13,7 @@ use super::monitor;
 use super::replies::QueueReply;
 use crate::app::Payload;
 use crate::broker;
-use crate::queue::{PullRequest, Request, Response};
+use crate::queue::{Census, PullRequest, Request, Response};
 use crate::telemetry::QueueStatus;
 
 /// Pull requests that may wait at once, for all queues.
@@ -50,9 +50,11 @@ impl Relay {
         let (requests, asked) = mpsc::channel(1);
         let (stop, stopped) = watch::channel(None);
         let (found, findings) = watch::channel(monitor::Findings::NONE_YET);
+        let (counted, census) = watch::channel(Census::default());
         let mut tasks = JoinSet::new();
-        tasks.spawn(monitor::run(context.clone(), found));
-        let driver = driver::run(index, context.clone(), Inputs { findings, stop: stopped, requests: asked });
+        tasks.spawn(monitor::run(context.clone(), found, counted));
+        let driver =
+            driver::run(index, context.clone(), Inputs { findings, census, stop: stopped, requests: asked });
         // Tokio's budget would only make it poll each call twice: all its progress comes from other tasks.
         tasks.spawn(tokio::task::unconstrained(driver));
         Self { context, requests, stop, _tasks: tasks }

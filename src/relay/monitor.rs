@@ -1,7 +1,7 @@
 //! Watches a queue on the broker whether or not it is consumed: its topology, its depths, whether its
 //! copies are kept, and the mark that pauses it.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +12,7 @@ use super::context::Context;
 use crate::broker::{Error, QueueCounts};
 use crate::config::{Names, Target};
 use crate::message::Delivery;
-use crate::policy::Delay;
-use crate::queue::Event;
+use crate::queue::{Census, Event};
 use crate::telemetry::Depths;
 
 const PAUSE_CHECK: Duration = Duration::from_secs(2);
@@ -63,8 +62,12 @@ pub(super) fn check_wait<H>(context: &Context, delivery: &Delivery<H>) -> Option
         .then(|| context.shared.retention.left_early(name, waited))
 }
 
-pub(super) async fn run(context: Arc<Context>, findings: watch::Sender<Findings>) {
-    tokio::join!(watch_pause_mark(&context, &findings), watch_topology(&context, &findings));
+pub(super) async fn run(
+    context: Arc<Context>,
+    findings: watch::Sender<Findings>,
+    census: watch::Sender<Census>,
+) {
+    tokio::join!(watch_pause_mark(&context, &findings), watch_topology(&context, &findings, &census));
 }
 
 /// Apart from the rest, so that no other queue that is missing or silent can hide a pause.
@@ -87,11 +90,15 @@ async fn watch_pause_mark(context: &Context, findings: &watch::Sender<Findings>)
     }
 }
 
-async fn watch_topology(context: &Context, findings: &watch::Sender<Findings>) {
+async fn watch_topology(
+    context: &Context,
+    findings: &watch::Sender<Findings>,
+    census: &watch::Sender<Census>,
+) {
     let mut broker = context.shared.broker.clone();
     let mut monitor = None;
     loop {
-        let found = Monitor::look(&mut monitor, context).await;
+        let found = Monitor::look(&mut monitor, context, census).await;
         if found.is_err() {
             monitor = None;
             context.events.measured(None);
@@ -107,29 +114,35 @@ async fn watch_topology(context: &Context, findings: &watch::Sender<Findings>) {
 
 struct Monitor {
     /// The TTL queues known to exist. Any replica declares them, on first use.
-    existing: BTreeSet<Delay>,
-    /// Retries have waited since the last search, so the next step's queue may exist by now.
+    existing: HashSet<Target>,
+    /// Since the last search, retries have waited or a replica has gone. So more may exist by now.
     may_have_grown: bool,
+    replicas: Option<u64>,
     depths_at: Instant,
     search_at: Instant,
     renew_at: Instant,
 }
 
 impl Monitor {
-    async fn look(monitor: &mut Option<Self>, context: &Context) -> Result<(), Error> {
+    async fn look(
+        monitor: &mut Option<Self>,
+        context: &Context,
+        census: &watch::Sender<Census>,
+    ) -> Result<(), Error> {
         let (topology, now) = (&context.topology, Instant::now());
         let monitor = match monitor {
             Some(monitor) => monitor,
             None => {
                 topology.prepare().await?;
                 let mut first = Self {
-                    existing: BTreeSet::new(),
+                    existing: HashSet::new(),
                     may_have_grown: false,
+                    replicas: None,
                     depths_at: now,
                     search_at: now,
                     renew_at: now + RENEW_BINDING,
                 };
-                first.search(context, context.queue.waiting_queues(), usize::MAX).await?;
+                first.search(context, context.queue.ttl_queues(), usize::MAX).await?;
                 monitor.insert(first)
             }
         };
@@ -145,7 +158,9 @@ impl Monitor {
         topology.ensure(Target::PauseMark).await?;
         if monitor.depths_at <= now {
             monitor.depths_at = now + DEPTH_CHECK;
-            context.events.measured(Some(monitor.measure(context).await?));
+            let (depths, counted) = monitor.measure(context).await?;
+            context.events.measured(Some(depths));
+            census.send_replace(counted);
             monitor.report_risks(context).await;
         }
         Ok(())
@@ -155,17 +170,17 @@ impl Monitor {
     async fn search(
         &mut self,
         context: &Context,
-        delays: impl IntoIterator<Item = Delay>,
+        targets: impl IntoIterator<Item = Target>,
         mut misses: usize,
     ) -> Result<(), Error> {
         let mut seen = self.existing.clone();
-        for delay in delays {
+        for target in targets {
             if misses == 0 {
                 break;
             }
-            if seen.insert(delay) {
-                match context.topology.count(&context.queue.names.queue(Target::Waiting(delay))).await? {
-                    Some(_) => drop(self.existing.insert(delay)),
+            if seen.insert(target) {
+                match context.topology.count(&context.queue.names.queue(target)).await? {
+                    Some(_) => drop(self.existing.insert(target)),
                     None => misses -= 1,
                 }
             }
@@ -176,39 +191,51 @@ impl Monitor {
     async fn report_risks(&self, context: &Context) {
         let Context { topology, queue, shared, events, .. } = context;
         let others = queue.first_targets().filter(|target| !matches!(target, Target::Waiting(_)));
-        for target in others.chain(self.existing.iter().copied().map(Target::Waiting)) {
+        for target in others.chain(self.existing.iter().copied()) {
             events.assessed(queue.names.queue(target), shared.retention.risk(topology, target).await);
         }
     }
 
-    async fn measure(&mut self, context: &Context) -> Result<Depths, Error> {
+    async fn measure(&mut self, context: &Context) -> Result<(Depths, Census), Error> {
         let Context { topology, queue, .. } = context;
-        let declared = queue.waiting_queues().into_iter();
-        self.existing.extend(declared.filter(|delay| topology.is_ready(Target::Waiting(*delay))));
+        self.existing.extend(queue.ttl_queues().filter(|target| topology.is_ready(*target)));
         if self.may_have_grown && self.search_at <= Instant::now() {
             (self.may_have_grown, self.search_at) = (false, Instant::now() + SEARCH_FOR_QUEUES);
             for handling in queue.handlings() {
-                self.search(context, handling.policy.schedule.delays().to_vec(), 1).await?;
+                let delays = handling.policy.schedule.delays().to_vec();
+                self.search(context, delays.into_iter().map(Target::Waiting), 1).await?;
             }
+            self.search(context, queue.deferred_queues().into_iter().map(Target::Deferred), usize::MAX)
+                .await?;
         }
 
-        let mut waiting = 0;
-        for &delay in &self.existing {
-            waiting += topology.count_target(Target::Waiting(delay)).await?.messages;
+        let (mut waiting, mut deferred, mut census) = (0, 0, Census::default());
+        for &target in &self.existing {
+            let messages = topology.count_target(target).await?.messages;
+            match target {
+                Target::Deferred(queue) if messages > 0 => {
+                    deferred += messages;
+                    census.deferred.push(queue);
+                }
+                _ => waiting += messages,
+            }
         }
-        self.may_have_grown |= waiting > 0;
         let source = topology.count_source().await?;
         let count_if = async |exists, target| {
             if exists { topology.count_target(target).await } else { Ok(QueueCounts::default()) }
         };
         let due = count_if(queue.has_retry_queues(), Target::Due).await?;
-        Ok(Depths {
+        let replica_left = self.replicas.replace(due.consumers).is_some_and(|before| before > due.consumers);
+        self.may_have_grown |= waiting + deferred > 0 || replica_left;
+        let depths = Depths {
             source: source.messages,
             waiting,
+            deferred,
             due: due.messages,
             dead: count_if(queue.has_dlq(), Target::Dead).await?.messages,
             source_consumers: source.consumers,
             due_consumers: due.consumers,
-        })
+        };
+        Ok((depths, census))
     }
 }

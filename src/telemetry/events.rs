@@ -17,6 +17,7 @@ pub struct QueueEvents {
     retried: IntCounter,
     dead_lettered: IntCounter,
     handed_back: IntCounter,
+    deferred: IntCounter,
     /// Only a broadcast has this series.
     dropped: Option<IntCounter>,
     copy_failures: IntCounter,
@@ -50,6 +51,7 @@ impl QueueEvents {
             retried: outcome("retried"),
             dead_lettered: outcome("dead_lettered"),
             handed_back: outcome("handed_back"),
+            deferred: outcome("deferred"),
             dropped: drops_failures.then(|| outcome("dropped")),
             copy_failures: metrics.copy_failures.with_label_values(&[queue]),
             failures: metrics.failures.clone(),
@@ -66,6 +68,7 @@ impl QueueEvents {
             retried: self.retried.get(),
             dead_lettered: self.dead_lettered.get(),
             handed_back: self.handed_back.get(),
+            deferred: self.deferred.get(),
             dropped: self.dropped.as_ref().map_or(0, IntCounter::get),
             ..self.status.lock().clone()
         }
@@ -92,10 +95,20 @@ impl QueueEvents {
     }
 
     pub fn now_at(&self, snapshot: QueueSnapshot) {
-        let QueueSnapshot { state, problem, in_flight, leased, unacked, blocked_keys } = snapshot;
+        let QueueSnapshot {
+            state,
+            problem,
+            slowed,
+            concurrency_limit,
+            in_flight,
+            leased,
+            unacked,
+            blocked_keys,
+        } = snapshot;
         let mut status = self.status.lock();
         (status.in_flight, status.leased, status.unacked) = (in_flight, leased, unacked);
-        status.held_up_by = blocked_keys;
+        (status.held_up_by, status.slowed, status.concurrency_limit) =
+            (blocked_keys, slowed, concurrency_limit);
         if (status.state, &status.problem) == (state, &problem) {
             return;
         }
@@ -183,6 +196,10 @@ impl QueueEvents {
                     _ => about!(debug, self, message, count, "handed back"),
                 }
             }
+            Verdict::Defer(_) => {
+                self.deferred.inc();
+                about!(info, self, message, count, reason, "deferred until the app is healthy");
+            }
             Verdict::Unbatch => about!(info, self, message, count, "its batch failed; trying it by itself"),
             Verdict::Lease(_) => {}
         }
@@ -198,6 +215,10 @@ impl QueueEvents {
         if first_time {
             about!(warn, self, message, count, error, "copy failed; holding the message and trying again");
         }
+    }
+
+    pub fn take_failed(&self, error: &str) {
+        warn!(queue = self.queue.as_str(), error, "could not take a deferred message");
     }
 
     pub fn taken_back(&self, message: &Message) {

@@ -50,6 +50,11 @@ pub struct QueueStatus {
     pub state: State,
     /// What holds the queue up, or its copies.
     pub problem: Option<String>,
+    /// Why it makes fewer calls than it could, and what will end that.
+    pub slowed: Option<String>,
+    /// How many calls may be in flight now. It is `concurrency` unless the app is overloaded.
+    #[serde(default)]
+    pub concurrency_limit: usize,
     pub in_flight: usize,
     pub leased: usize,
     pub unacked: usize,
@@ -64,6 +69,8 @@ pub struct QueueStatus {
     pub retried: u64,
     pub dead_lettered: u64,
     pub handed_back: u64,
+    #[serde(default)]
+    pub deferred: u64,
     /// Broadcasts that failed.
     pub dropped: u64,
 }
@@ -74,6 +81,8 @@ pub struct QueueStatus {
 pub struct Depths {
     pub source: u64,
     pub waiting: u64,
+    #[serde(default)]
+    pub deferred: u64,
     pub due: u64,
     pub dead: u64,
     pub source_consumers: u64,

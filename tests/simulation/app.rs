@@ -10,7 +10,7 @@ use crate::policy::{Answer, CallResult, Decision, Outcome};
 use crate::queue::{Call, DeliveryId, Event, PullRequest, Recipient, Request, RequestId, Response, Sent};
 
 /// For a request whose response is not looked at.
-const UNTRACKED: RequestId = 0;
+pub const UNTRACKED: RequestId = 0;
 
 fn ids(messages: &[Sent]) -> Vec<DeliveryId> {
     messages.iter().map(|sent| sent.receipt.delivery).collect()
@@ -36,6 +36,9 @@ impl World {
         let takes = self.scenario.slowest_call / 100 * self.random.u32(1..=100);
         if let Recipient::Puller { request, .. } = recipient {
             return self.hand_out(replica, call, messages, request, takes);
+        }
+        if let Some(app) = self.scenario.app {
+            return self.struggle_with_call(app, replica, call, messages);
         }
         let reaches = !self.has(Fault::AppAway, replica) && !self.has(Fault::AppDeaf, replica);
         let (crashes, joined_others) =
@@ -65,7 +68,7 @@ impl World {
         });
     }
 
-    fn end_call(&mut self, replica: usize, call: usize, messages: &[Sent], result: CallResult) {
+    pub fn end_call(&mut self, replica: usize, call: usize, messages: &[Sent], result: CallResult) {
         if self.replicas[replica].calls.remove(&call).is_some() {
             if matches!(result.answer.outcome, Outcome::Leased(_)) {
                 self.replicas[replica].leases.extend(ids(messages));
@@ -173,7 +176,12 @@ impl World {
             }
             let leased = CallResult::without_call(Outcome::Leased(world.scenario.timeout()), String::new());
             world.end_call(replica, call, &messages, leased);
-            messages.iter().for_each(|sent| world.work_on_lease(replica, sent, Some(takes)));
+            for sent in messages {
+                match world.scenario.app {
+                    Some(app) => world.struggle_with_lease(app, replica, sent),
+                    None => world.work_on_lease(replica, &sent, Some(takes)),
+                }
+            }
             world.pull(replica, max, takes);
         });
     }

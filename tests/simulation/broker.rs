@@ -103,7 +103,7 @@ impl Broker {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.copies.iter().all(|copies| *copies == 0)
+        self.copies.iter().rev().all(|copies| *copies == 0)
     }
 
     pub fn has_ready(&self, lane: Lane) -> bool {
@@ -180,8 +180,20 @@ impl Broker {
         let open = self.channels.iter_mut().filter(|(_, channel)| can_take(channel));
         let (&id, channel) = open.min_by_key(|(_, channel)| channel.unacked)?;
         channel.unacked += 1;
-        let (replica, lane, tag) = (channel.replica, channel.lane, self.next_number());
+        let (replica, lane) = (channel.replica, channel.lane);
         let (_, stored) = self.ready[lane as usize].pop_first()?;
+        Some((replica, self.hand_over(stored, id, lane, now)))
+    }
+
+    /// A deferred message, on a channel of its own. If that is lost, it goes to the due queue.
+    pub fn get(&mut self, replica: usize, raw: RawMessage, now: Instant) -> Delivery<Handle> {
+        let id = self.next_number();
+        self.channels.insert(id, Channel { replica, lane: Lane::Due, prefetch: 0, unacked: 1 });
+        self.hand_over(Stored { raw, position: id, returns: 0 }, id, Lane::Due, now)
+    }
+
+    fn hand_over(&mut self, stored: Stored, id: ChannelId, lane: Lane, now: Instant) -> Delivery<Handle> {
+        let tag = self.next_number();
         let (mut raw, redelivered) = (stored.raw.clone(), stored.returns > 0);
         let returns = if self.quorum { stored.returns } else { 0 };
         raw.properties.set_header("x-delivery-count", Value::I64(returns as i64));
@@ -190,20 +202,17 @@ impl Broker {
             .insert(tag, Unacked { stored, channel: id, since: now, ack_lost: false, body: Body::Kept });
         let arrival = Arrival { queue: "q", lane, route: Route::default(), redelivered };
         let (message, handle) = (Message::read(raw, arrival, Default::default), Handle(tag));
-        Some((
-            replica,
-            Delivery {
-                message,
-                lane,
-                redelivered,
-                returns,
-                undecodable: false,
-                expired_from: None,
-                shortage: None,
-                channel: id,
-                handle,
-            },
-        ))
+        Delivery {
+            message,
+            lane,
+            redelivered,
+            returns,
+            undecodable: false,
+            expired_from: None,
+            shortage: None,
+            channel: id,
+            handle,
+        }
     }
 
     /// The delivery that this message came by, with its lane, unless that is over.

@@ -5,15 +5,20 @@
 
 mod app;
 mod broker;
+mod deferred;
+mod outages;
 mod promises;
 mod relay;
 mod scenario;
 mod shortage;
+mod struggling_app;
 mod tests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use crate::message::RawMessage;
+use crate::policy::DeferredQueue;
 use crate::queue::{Event, Now};
 use broker::{Broker, Handle};
 use promises::Ledger;
@@ -32,6 +37,8 @@ struct World {
     /// Those in force, each with the replica that it strikes.
     faults: Vec<(Fault, usize)>,
     broker: Broker,
+    /// By queue, in order.
+    deferred: BTreeMap<(DeferredQueue, u64), RawMessage>,
     replicas: Vec<Replica>,
     ledger: Ledger,
 }
@@ -48,6 +55,7 @@ impl World {
             scheduled: 0,
             faults: Vec::new(),
             broker: Broker::new(&scenario),
+            deferred: BTreeMap::new(),
             replicas: (0..scenario.replicas).map(|_| Replica::default()).collect(),
             ledger: Ledger::new(&scenario),
             scenario,
@@ -161,5 +169,6 @@ impl World {
             let paused = connected.then(|| self.has(Fault::Pause, replica));
             self.tell(replica, Event::Monitored { paused, topology: connected.then_some(()).ok_or(None) });
         }
+        self.count();
     }
 }

@@ -32,6 +32,8 @@ pub struct Ledger {
     pub dead: Vec<(usize, RawMessage)>,
     pub dropped: BTreeSet<usize>,
     pub hand_backs: usize,
+    pub deferrals: usize,
+    pub last_accepted_at: Duration,
     /// How often the broker took one message back.
     pub most_returns: u64,
     /// Copies that were stored, though their confirm was lost.
@@ -45,8 +47,8 @@ impl Ledger {
     }
 }
 
-fn is_skipped(raw: &RawMessage) -> bool {
-    raw.properties.header("x-dead-reason") == Some(&Value::text("skipped"))
+fn is_dead_as(raw: &RawMessage, reason: &str) -> bool {
+    raw.properties.header("x-dead-reason") == Some(&Value::text(reason))
 }
 
 impl World {
@@ -108,7 +110,7 @@ impl World {
     }
 
     pub fn check_copy(&self, raw: &RawMessage) {
-        if is_skipped(raw) {
+        if is_dead_as(raw, "skipped") {
             self.check_order(number(&raw.properties));
         }
     }
@@ -119,6 +121,7 @@ impl World {
             Report::CarriedOut(message, verdict) => {
                 let number = number(&message.properties);
                 self.ledger.hand_backs += usize::from(matches!(verdict, Verdict::HandBack { .. }));
+                self.ledger.deferrals += usize::from(matches!(verdict, Verdict::Defer(_)));
                 self.ledger.dropped.extend(matches!(verdict, Verdict::Drop { .. }).then_some(number));
                 self.ledger.failed_attempts[number] += u64::from(verdict.failure().is_some());
                 // Each duplicate that the broker makes has attempts of its own.
@@ -131,19 +134,22 @@ impl World {
     }
 
     pub fn check_ack(&self, number: usize) {
-        let is_dead = self.ledger.dead.iter().any(|(dead, _)| *dead == number);
-        let is_kept = self.broker.copies[number] > 0 || is_dead || self.ledger.accepted.contains(&number);
+        let is_dead = || self.ledger.dead.iter().rev().any(|(dead, _)| *dead == number);
+        let is_kept = self.broker.copies[number] > 0 || self.ledger.accepted.contains(&number) || is_dead();
         assert!(is_kept || !self.scenario.mode.parts().failure_route.has_dlq(), "message {number} is lost");
     }
 
     /// Nothing happens from now until `next`.
     pub fn check_step(&mut self, next: Instant) {
-        assert!(next - self.start < 2000 * self.scenario.timeout(), "a message never ended");
+        assert!(
+            next - self.start < 2000 * self.scenario.timeout() + 2 * self.scenario.max_deferral.duration(),
+            "a message never ended"
+        );
         let has_ready = self.broker.has_ready(Lane::Source) || self.broker.has_ready(Lane::Due);
         for (index, replica) in self.replicas.iter_mut().enumerate() {
             let Some(snapshot) = replica.queue.as_ref().map(|queue| queue.snapshot()) else { continue };
             assert!(snapshot.unacked >= self.broker.unacked(index), "a delivery was forgotten");
-            assert!(snapshot.unacked <= 4 * self.scenario.prefetch, "too much is held");
+            assert!(snapshot.unacked <= 5 * self.scenario.prefetch, "too much is held");
             assert_eq!((snapshot.in_flight, snapshot.leased), (replica.calls.len(), replica.leases.len()));
 
             let is_asked = self.scenario.mode != Mode::Pull || !replica.pulls.is_empty();
@@ -152,7 +158,8 @@ impl World {
             let has_problem = snapshot.problem.is_some();
             // A problem alone will do while new messages could get past those that it holds.
             let holds_others_up = has_ready || self.scenario.mode == Mode::Ordered(Order::Whole);
-            let says_why = matches!(snapshot.state, State::Paused | State::Standby)
+            let says_why = snapshot.slowed.is_some()
+                || matches!(snapshot.state, State::Paused | State::Standby)
                 || (has_problem && !(snapshot.state.is_ready() && holds_others_up));
             if !has_work || works || says_why || self.faults.contains(&(Fault::SilentConnection, index)) {
                 replica.silent_since = None;
@@ -178,18 +185,21 @@ impl World {
 
     pub fn check_ends(&self) {
         let (scenario, ledger) = (&self.scenario, &self.ledger);
-        let app_failed = scenario.faults.iter().any(|(fault, ..)| *fault == Fault::AppFailing);
+        let app_failed =
+            scenario.app.is_some() || scenario.faults.iter().any(|(fault, ..)| *fault == Fault::AppFailing);
         for (number, seeded) in scenario.messages.iter().enumerate() {
             let is_dead =
                 ledger.dead.iter().any(|(dead, _)| *dead == number) || ledger.dropped.contains(&number);
             assert!(is_dead || ledger.accepted.contains(&number), "message {number} is lost");
-            let skipped = ledger.dead.iter().any(|(dead, raw)| *dead == number && is_skipped(raw));
+            let skipped = ledger.dead.iter().any(|(dead, raw)| *dead == number && is_dead_as(raw, "skipped"));
             assert!(
                 !is_dead || seeded.kind != Kind::Good || app_failed || skipped,
                 "good message {number} is dead"
             );
         }
-        for (_, raw) in ledger.dead.iter().filter(|(_, raw)| !is_skipped(raw)) {
+        for (_, raw) in
+            ledger.dead.iter().filter(|(_, raw)| !is_dead_as(raw, "skipped") && !is_dead_as(raw, "rejected"))
+        {
             let retries = raw.properties.header("x-retry-count").and_then(|count| count.as_count());
             assert_eq!(retries, Some(scenario.max_retries.into()), "dead with retries left");
         }

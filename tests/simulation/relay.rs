@@ -29,6 +29,8 @@ pub struct Replica {
     /// The most that each waiting pull request takes.
     pub pulls: BTreeMap<RequestId, usize>,
     pub app_crashes: u64,
+    /// When a struggling app ends each call that it is working on.
+    pub work_ends: Vec<Instant>,
 }
 
 impl Replica {
@@ -99,6 +101,7 @@ impl World {
                 // Deliveries are made at the start of a step.
                 self.soon(replica, |_| {});
             }
+            Action::Take(queue) => self.take(replica, queue),
             Action::Cancel => {
                 assert!(std::mem::take(&mut self.replicas[replica].subscribed), "nothing to cancel");
                 self.unsubscribe(replica);
@@ -181,6 +184,7 @@ impl World {
             Target::Waiting(ttl) => {
                 self.after(ttl.duration(), |world| world.broker.enqueue(Lane::Due, raw, 0))
             }
+            Target::Deferred(queue) => self.defer(queue, raw),
             Target::Dead => self.ledger.dead.push((number, raw)),
             _ => self.broker.enqueue(Lane::Due, raw, 0),
         }

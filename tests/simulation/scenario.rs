@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::struggling_app::StrugglingApp;
 use crate::config::{Batch, Broadcast, Limits, Mode, Names, Order};
 use crate::message::{JsonPointer, Lane, Selector};
 use crate::policy::{Delay, Policy, Schedule};
@@ -84,6 +85,8 @@ pub struct Scenario {
     pub prefetch: usize,
     pub brake_after: u32,
     pub max_retries: u16,
+    pub delays: Vec<Delay>,
+    pub max_deferral: Delay,
     pub max_wait: Duration,
     pub quorum: bool,
     pub slowest_call: Duration,
@@ -92,6 +95,8 @@ pub struct Scenario {
     /// Each asks for up to this many messages, and again when it is done with them.
     pub pullers: Vec<usize>,
     pub messages: Vec<Seeded>,
+    /// In place of the app that goes by each message's kind.
+    pub app: Option<StrugglingApp>,
     /// With when each starts, and how long it lasts.
     pub faults: Vec<(Fault, Duration, Duration)>,
 }
@@ -119,6 +124,9 @@ impl Scenario {
             prefetch: 16,
             brake_after: 20,
             max_retries: 0,
+            delays: vec![Delay::seconds(1)],
+            max_deferral: Delay::seconds(3600),
+            app: None,
             max_wait: Duration::from_secs(1700),
             quorum: true,
             slowest_call: Duration::from_millis(2),
@@ -160,13 +168,16 @@ impl Scenario {
             pullers: (0..random.usize(1..4)).map(|_| random.usize(1..6)).collect(),
             messages: (0..random.usize(1..80)).map(|_| message(random)).collect(),
             faults: (0..random.usize(..9)).map(|_| fault(random)).collect(),
+            delays: vec![Delay::seconds(1)],
+            max_deferral: Delay::seconds(pick(random, [3, 100])),
+            app: None,
             mode,
         }
     }
 
     /// No call takes as long.
     pub fn timeout(&self) -> Duration {
-        2 * self.slowest_call + Duration::from_secs(1)
+        self.app.map_or(2 * self.slowest_call + Duration::from_secs(1), |app| app.timeout)
     }
 
     pub fn spec(&self) -> QueueSpec {
@@ -177,7 +188,10 @@ impl Scenario {
             limits: Limits { concurrency, prefetch, brake_after, max_wait, max_hold, max_lease: max_hold },
             id: None,
             rules: Vec::new(),
-            usual_policy: Policy::retrying(Schedule::listed(&[Delay::seconds(1)], self.max_retries)),
+            usual_policy: Policy {
+                max_deferral: self.max_deferral,
+                ..Policy::retrying(Schedule::listed(&self.delays, self.max_retries))
+            },
             usual_lease: self.timeout(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod acks;
 mod channel;
+mod deferred;
 mod delivery;
 mod keep_alive;
 mod lane;
@@ -11,6 +12,7 @@ mod standby;
 mod subscription;
 
 pub use channel::ACK_LINGER;
+pub use deferred::DeferredReader;
 pub use delivery::{AckHandle, ChannelWatch, Taken, ack_proven, generated_id};
 pub use keep_alive::KeepAlive;
 pub use lock::Lock;

@@ -82,7 +82,7 @@ impl Copier {
     ) -> Result<Confirmed, Error> {
         self.topology.ensure(target).await?;
         let join_batch = || self.batching.lock().join(Instant::now());
-        if let Some(at) = matches!(target, Target::Waiting(_)).then(join_batch).flatten() {
+        if let Some(at) = target.ttl().is_some().then(join_batch).flatten() {
             tokio::time::sleep_until(at.into()).await;
         }
         let (connection, queue) = (self.link.connection()?, self.topology.names().queue(target));

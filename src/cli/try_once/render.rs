@@ -62,7 +62,7 @@ pub(super) fn describe(verdict: Verdict, answer: &Answer, queue: &Queue) -> Stri
         Verdict::DeadLetter { reason: why, .. } => {
             format!("dead-letter to {} as {}, for {reason}", queue.names.queue(Target::Dead), why.token())
         }
-        Verdict::HandBack { .. } | Verdict::Unbatch => {
+        Verdict::HandBack { .. } | Verdict::Defer(_) | Verdict::Unbatch => {
             "no attempt; the app is away, and the message would wait for it".to_owned()
         }
     }

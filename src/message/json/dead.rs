@@ -60,6 +60,8 @@ impl DeadLetter {
             isolated: form.isolated.unwrap_or(false),
             unbatched: false,
             expires_at: None,
+            deferred_at: None,
+            doubted: false,
             interruptions: form.interruptions.unwrap_or(0),
         };
         let message_id = properties.message_id.clone().filter(|id| !id.is_empty());

@@ -4,8 +4,14 @@ use super::*;
 use crate::message::arbitrary::seeded;
 
 const NOW: SystemTime = SystemTime::UNIX_EPOCH;
-const CALM: Circumstances =
-    Circumstances { overlapped: false, draining: false, unhealthy: false, shared: false, cut_short: false };
+const CALM: Circumstances = Circumstances {
+    overlapped: false,
+    draining: false,
+    unhealthy: false,
+    shared: false,
+    cut_short: false,
+    all_fail: false,
+};
 
 fn policy(max_retries: u16) -> Policy {
     Policy::retrying(Schedule::listed(&[Delay::seconds(1), Delay::seconds(2)], max_retries))
@@ -120,6 +126,7 @@ fn listed_statuses_are_final_and_all_others_retry() {
                 failure,
                 wait: Some(Wait { delay, queue: delay }),
                 isolated: false,
+                doubted: false,
                 retries_left: 3
             }
         );
@@ -142,7 +149,13 @@ fn a_lease_that_runs_out_is_due_at_once_and_free_in_a_drain() {
     let judge = |around| policy(3).judge(&History::default(), Outcome::LeaseExpired, around, NOW);
     assert_eq!(
         judge(CALM),
-        Verdict::Retry { failure: Failure::LeaseExpired, wait: None, isolated: false, retries_left: 3 }
+        Verdict::Retry {
+            failure: Failure::LeaseExpired,
+            wait: None,
+            isolated: false,
+            doubted: false,
+            retries_left: 3
+        }
     );
     assert_eq!(judge(Circumstances { draining: true, ..CALM }), Verdict::HandBack { isolated: false });
 }
@@ -156,4 +169,34 @@ fn no_retry_is_set_or_made_past_the_max_age() {
     assert!(matches!(judge(8), Verdict::Retry { .. }));
     assert_eq!(judge(9), Verdict::DeadLetter { failure: Some(Failure::Timeout), reason: DeadReason::TooOld });
     assert_eq!([10, 11].map(|seconds| policy.is_too_old(&history, after(seconds))), [false, true]);
+}
+
+#[test]
+fn a_rejection_by_status_is_doubted_once_while_all_calls_fail() {
+    let all_fail = Circumstances { all_fail: true, ..CALM };
+    let (status, mut history) = (Answer::new(Outcome::status(422), String::new()), History::default());
+    let is_believed = |retries, history: &History, outcome| {
+        policy(retries).judge(history, outcome, all_fail, NOW).dead_reason() == Some(DeadReason::Rejected)
+    };
+    let told =
+        Outcome::Answered(Reply { status: 422, action: Some(ActionHeader::DeadLetter), ..Reply::default() });
+    assert!(is_believed(3, &history, told) && is_believed(0, &history, status.outcome));
+    assert!(is_believed(3, &History { replay_count: 1, ..History::default() }, status.outcome));
+
+    policy(3).judge(&history, status.outcome, all_fail, NOW).record(&mut history, &status, all_fail, NOW);
+    assert_eq!((history.retry_count, history.doubted), (1, true));
+    assert!(is_believed(3, &history, status.outcome));
+}
+
+#[test]
+fn retry_after_on_an_overload_never_shortens_the_delay() {
+    let policy = Policy::retrying(Schedule::listed(&[Delay::seconds(60)], 3));
+    let delay = |status, seconds| {
+        let reply = Reply { status, retry_after: Some(Duration::from_secs(seconds)), ..Reply::default() };
+        match policy.judge(&History::default(), Outcome::Answered(reply), CALM, NOW) {
+            Verdict::Retry { wait, .. } => Wait::length(wait).as_secs(),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!([delay(429, 1), delay(503, 1), delay(503, 90), delay(500, 1)], [60, 60, 90, 1]);
 }

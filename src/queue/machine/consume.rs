@@ -58,7 +58,10 @@ impl<H> Queue<H> {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.is_draining() && self.subscription.phase == Phase::Closed && self.table.counts().unacked == 0
+        self.is_draining()
+            && self.subscription.phase == Phase::Closed
+            && self.table.counts().unacked == 0
+            && !self.flow.deferral.is_taking()
     }
 
     pub(super) fn app_is_away(&self) -> bool {
@@ -159,7 +162,7 @@ impl<H> Queue<H> {
 
 /// Events.
 impl<H> Queue<H> {
-    pub(super) fn delivered(&mut self, delivery: Delivery<H>) {
+    pub(super) fn delivered(&mut self, delivery: Delivery<H>, was_deferred: bool) {
         let Delivery {
             mut message, lane, redelivered, returns, undecodable, shortage, channel, handle, ..
         } = delivery;
@@ -172,12 +175,20 @@ impl<H> Queue<H> {
         let (id, key, now) = (self.table.next_id(), self.backlog.key_of(&message), self.now.instant);
         let ready_at =
             redelivered.then(|| self.blocked_keys.recognise(id, key, &mut message)).flatten().unwrap_or(now);
+        // A deferred message has waited longer than any other.
+        let ready_at =
+            self.table.oldest_waiting().filter(|_| was_deferred).map_or(ready_at, |(_, oldest)| {
+                oldest.received_at.checked_sub(Duration::from_nanos(1)).unwrap_or(ready_at)
+            });
+        let is_deferrable = message.history.retry_count > 0 && self.failure_route.has_due_queue();
         let entry = Entry {
+            risk: is_deferrable.then(|| self.spec.policy(&message).risk(&message.history)).flatten(),
             message: Arc::new(message),
             state: MessageState::Waiting { ready_at },
             handle: Some(handle),
             stale: false,
-            in_window: true,
+            in_window: !was_deferred,
+            was_deferred,
             must_move: redelivered && lane == Lane::Source && self.failure_route.has_due_queue(),
             received_at: now,
             channel,
@@ -187,7 +198,9 @@ impl<H> Queue<H> {
         };
         let moves_at_once = entry.must_move && entry.near_delivery_limit() && !self.broker.blocked;
         let waiting = entry.waiting(id);
-        self.widen_unless_suspect(&entry);
+        if !was_deferred {
+            self.widen_unless_suspect(&entry);
+        }
         self.table.insert(id, entry);
         if self.screen_out(id, Checkpoint::Arrival { undecodable }) {
             return;
@@ -243,6 +256,8 @@ impl<H> Queue<H> {
         self.broker.topology_ok = topology.is_ok();
         self.broker.paused = paused.unwrap_or(self.broker.paused);
         self.broker.topology_problem = topology.err().flatten();
+        // No count will come, and risky attempts must not wait for one.
+        self.flow.deferral.is_counted |= self.broker.topology_problem.is_some();
         // No new subscription will show that the trouble is over.
         if self.broker.topology_ok && self.is_unasked() {
             self.subscription.problem = None;

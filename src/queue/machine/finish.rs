@@ -16,7 +16,8 @@ impl<H> Queue<H> {
     pub(super) fn call_ended(&mut self, ids: &[DeliveryId], result: &CallResult) {
         let CallResult { answer, health_problem, overlapped, took } = result;
         let unhealthy = health_problem.is_some();
-        self.flow.observe(answer.outcome, *took, self.now.instant);
+        let all_fail = self.doubts_rejections();
+        ids.first().into_iter().for_each(|id| self.observe_call(*id, answer.outcome, *took));
         self.app.call_ended(result, self.now.instant);
         if answer.outcome.is_answer() && !unhealthy {
             self.trial.app_served();
@@ -33,9 +34,10 @@ impl<H> Queue<H> {
                         overlapped: *overlapped,
                         unhealthy,
                         shared,
+                        all_fail,
                         ..Circumstances::default()
                     };
-                    self.judge(id, own.unwrap_or(answer), around);
+                    self.judge(id, own.unwrap_or(answer), around, index == 0 || !shared);
                 }
                 _ => {}
             }
@@ -58,19 +60,22 @@ impl<H> Queue<H> {
     }
 
     pub(super) fn lease_ended(&mut self, id: DeliveryId, answer: &Answer, around: Circumstances) {
-        self.flow.observe(answer.outcome, None, self.now.instant);
-        self.judge(id, answer, around);
+        self.observe_call(id, answer.outcome, None);
+        self.judge(id, answer, around, true);
     }
 
-    fn judge(&mut self, id: DeliveryId, answer: &Answer, around: Circumstances) {
+    /// A batch that succeeds as a whole is one piece of evidence, so only its first message `is_sample`.
+    fn judge(&mut self, id: DeliveryId, answer: &Answer, around: Circumstances, is_sample: bool) {
         let (around, wall) = (Circumstances { draining: self.is_draining(), ..around }, self.now.wall);
-        let judged = self.table.update(id, |entry| {
-            let verdict =
-                self.spec.policy(&entry.message).judge(&entry.message.history, answer.outcome, around, wall);
+        let Some(message) = self.table.get(id).map(|entry| &entry.message) else { return };
+        let verdict = self.spec.policy(message).judge(&message.history, answer.outcome, around, wall);
+        if is_sample {
+            self.observe_attempt(id, answer.outcome, verdict, around.shared);
+        }
+        self.table.update(id, |entry| {
             verdict.record(&mut Arc::make_mut(&mut entry.message).history, answer, around, wall);
-            self.failure_route.adapt(verdict)
         });
-        let Some(verdict) = judged else { return };
+        let verdict = self.failure_route.adapt(verdict);
         if !matches!(verdict, Verdict::Lease(_)) {
             self.report(Report::AttemptEnded(id, Some(verdict)));
         }

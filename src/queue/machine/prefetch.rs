@@ -16,6 +16,10 @@ impl<H> Queue<H> {
         match self.feed.demand() {
             Some(demand) => demand.window(),
             None if self.trial.running => 1,
+            None if self.failure_route.has_due_queue() => {
+                let most = self.max_prefetch();
+                self.flow.prefetch(most, self.now.instant).max(self.feed.largest_call().min(most))
+            }
             None => self.max_prefetch(),
         }
     }

@@ -60,6 +60,15 @@ impl<H> Queue<H> {
         self.actions.extend(action.flatten());
     }
 
+    pub(super) fn copied(&mut self, id: DeliveryId, proof: Proof) {
+        if let Some(MessageState::Settling { verdict: Verdict::Defer(queue), .. }) =
+            self.table.get(id).map(|entry| &entry.state)
+        {
+            self.flow.deferral.stored(*queue, self.now.instant);
+        }
+        self.ack(id, proof);
+    }
+
     pub(super) fn copy_failed(&mut self, id: DeliveryId, error: String) {
         let report = self.table.update(id, |entry| {
             let MessageState::Settling { copy: Some(copy), .. } = &mut entry.state else { return None };

@@ -27,6 +27,8 @@ impl<H> Queue<H> {
         QueueSnapshot {
             state,
             problem: self.problem(state),
+            slowed: self.flow.explain(self.now.instant),
+            concurrency_limit: self.flow.concurrency_limit(),
             in_flight: counts.calls,
             leased: counts.leases,
             unacked: counts.unacked,
@@ -59,7 +61,7 @@ impl<H> Queue<H> {
             && !self.waits_for_room()
         {
             State::Disconnected
-        } else if self.flow.is_braked() {
+        } else if self.flow.is_braked() || self.flow.is_deferring() {
             State::Braked
         } else {
             State::Consuming

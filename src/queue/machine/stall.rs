@@ -28,11 +28,11 @@ impl<H> Queue<H> {
         !self.broker.blocked && self.table.counts().stuck.moves == 0
     }
 
-    /// A message that the due queue does not take needs no copy if the app accepts it, so it waits for a
-    /// call again. Returns whether it does.
+    /// A message that cannot be handed back or deferred needs no copy if the app accepts it, so it waits for
+    /// a call again. Returns whether it does.
     pub(super) fn give_up_hand_back(&mut self, id: DeliveryId) -> bool {
         let now = self.now.instant;
-        let Some(entry) = self.table.get(id).filter(|entry| entry.is_handed_back() && !entry.stale) else {
+        let Some(entry) = self.table.get(id).filter(|entry| entry.is_put_off() && !entry.stale) else {
             return false;
         };
         // Those that follow get one try, or a backlog would spend the whole wait on each window.
@@ -41,7 +41,8 @@ impl<H> Queue<H> {
         let can_run = !self.is_stopping() && now < entry.received_at + self.deadlines.max_wait;
         if has_tried_enough && can_run {
             self.gave_up_hand_back_at = Some(now);
-            self.table.update(id, |entry| entry.must_move = false);
+            self.table
+                .update(id, |entry| (entry.must_move, entry.was_deferred) = (false, entry.risk.is_some()));
             self.put_back(id, None);
         }
         has_tried_enough && can_run

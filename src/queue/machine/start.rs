@@ -20,13 +20,16 @@ impl<H> Queue<H> {
         }
         // What goes by itself need not wait for a group to fill.
         let gathering = self.gathers_until().is_some();
-        let next = self.heads().find(|head| !gathering || head.need != Need::Call);
+        let goes_alone = |head: &Waiting| head.need != Need::Call || self.needs_credit(head);
+        let next = self.heads().find(|head| (!gathering || goes_alone(head)) && self.may_risk(head));
         next.is_some_and(|head| self.start_with(head))
     }
 
     /// Under the brake new messages go first, so that an outage costs each of them one attempt at most.
+    /// A probe is not held up by them.
     fn heads(&self) -> impl Iterator<Item = Waiting> + use<H> {
-        self.backlog.heads(self.flow.is_braked(), self.now.instant)
+        self.backlog
+            .heads(self.flow.is_braked() && self.table.counts().deferred_waiting == 0, self.now.instant)
     }
 
     pub(super) fn free_slots(&self, need: Need) -> usize {
@@ -67,7 +70,7 @@ impl<H> Queue<H> {
         }
         let need = self.table.get(head.id).map_or(head.need, |entry| Need::of(&entry.message.history));
         let Some(group) = self.group(need) else { return false };
-        let size = if head.need == Need::Call { group.size } else { 1 };
+        let size = if head.need == Need::Call && !self.needs_credit(&head) { group.size } else { 1 };
         let (mut ids, mut next) = (Vec::new(), Some(head));
         while let Some(waiting) = next {
             if !self.screen_out(waiting.id, self.checkpoint(waiting.id)) {
@@ -75,7 +78,9 @@ impl<H> Queue<H> {
                 ids.push(waiting.id);
             }
             let has_room = (1..size).contains(&ids.len());
-            next = has_room.then(|| self.heads().find(|head| head.need == Need::Call)).flatten();
+            let may_join =
+                |head: &Waiting| head.need == Need::Call && !self.needs_credit(head) && self.may_risk(head);
+            next = has_room.then(|| self.heads().find(may_join)).flatten();
         }
         ids.is_empty() || self.call(ids)
     }
@@ -92,8 +97,9 @@ impl<H> Queue<H> {
             ids.into_iter().for_each(|id| self.put_back(id, None));
             return false;
         };
+        let start = self.flow.call_started(self.table.counts(), now.instant);
         let send = |(index, id)| {
-            let attempt = Attempt { receipt: self.receipts.issue(id), began: now.instant, term: None };
+            let attempt = Attempt { receipt: self.receipts.issue(id), began: now.instant, start, term: None };
             self.table.update(id, |entry| {
                 entry.state = MessageState::InCall { attempt, first: index == 0, decision: None };
                 entry.must_move = false;
@@ -108,7 +114,6 @@ impl<H> Queue<H> {
             })
         };
         let messages = ids.into_iter().enumerate().filter_map(send).collect();
-        self.flow.call_started(now.instant);
         self.act(Action::Call(Call { messages, recipient }))
     }
 }

@@ -6,8 +6,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Event;
-use crate::broker::{AckHandle, ChannelWatch, Error, KeepAlive, Subscription};
+use crate::broker::{AckHandle, ChannelWatch, DeferredReader, Error, KeepAlive, Subscription};
 use crate::message::{ChannelId, Delivery, Lane, PerLane};
+use crate::policy::DeferredQueue;
 use crate::queue::Subscribed;
 use crate::relay::context::Context;
 use crate::relay::monitor::unless_disconnected;
@@ -16,6 +17,8 @@ pub(super) struct Consumers<'a> {
     starting: Option<BoxFuture<'a, Result<Subscription, Subscribed>>>,
     subscription: Option<Subscription>,
     failure_reported: bool,
+    deferred: DeferredReader,
+    taking: Option<BoxFuture<'a, (DeferredReader, Option<Delivery<AckHandle>>)>>,
     /// Until it has ended.
     keep_alive: Option<KeepAlive>,
     /// Those that have delivered a message. They can outlive their subscription.
@@ -25,7 +28,15 @@ pub(super) struct Consumers<'a> {
 impl<'a> Consumers<'a> {
     pub fn new(context: &Context) -> Self {
         let keep_alive = Some(KeepAlive::start(context.topology.clone(), context.shared.bodies.clone()));
-        Self { starting: None, subscription: None, failure_reported: false, keep_alive, channels: Vec::new() }
+        Self {
+            starting: None,
+            subscription: None,
+            failure_reported: false,
+            deferred: DeferredReader::default(),
+            taking: None,
+            keep_alive,
+            channels: Vec::new(),
+        }
     }
 
     pub fn drain(&self) {
@@ -52,6 +63,15 @@ impl<'a> Consumers<'a> {
         self.keep_alive.iter().for_each(|keep_alive| keep_alive.set_subscribed(is_subscribed));
     }
 
+    /// After an error, the queue monitor finds the messages again or names the problem.
+    pub fn take(&mut self, context: &'a Context, queue: DeferredQueue) {
+        let mut reader = std::mem::take(&mut self.deferred);
+        self.taking = Some(Box::pin(async move {
+            let taken = reader.take(&context.topology, &context.shared.bodies, queue).await;
+            (reader, taken.inspect_err(|error| context.events.take_failed(&error.to_string())).ok().flatten())
+        }));
+    }
+
     pub fn cancel(&mut self) {
         self.set_subscribed(false);
         self.subscription.iter_mut().for_each(Subscription::cancel);
@@ -63,12 +83,18 @@ impl<'a> Consumers<'a> {
 
     pub fn poll_event(&mut self, cx: &mut task::Context<'_>) -> Poll<Event> {
         match self.keep_alive.as_mut().map(|keep_alive| keep_alive.poll_next(cx)) {
-            Some(Poll::Ready(Some(delivery))) => return Poll::Ready(self.delivered(delivery)),
+            Some(Poll::Ready(Some(delivery))) => {
+                return Poll::Ready(Event::Delivered(self.watched(delivery)));
+            }
             Some(Poll::Ready(None)) => {
                 self.keep_alive = None;
                 return Poll::Ready(Event::Tick);
             }
             _ => {}
+        }
+        if let Some(Poll::Ready((reader, taken))) = self.taking.as_mut().map(|taking| taking.poll_unpin(cx)) {
+            (self.deferred, self.taking) = (reader, None);
+            return Poll::Ready(Event::Taken(taken.map(|delivery| self.watched(Box::new(delivery)))));
         }
         if let Some(starting) = &mut self.starting {
             let result = ready!(starting.poll_unpin(cx));
@@ -85,7 +111,7 @@ impl<'a> Consumers<'a> {
         let Some(subscription) = &mut self.subscription else { return Poll::Pending };
         let next = subscription.poll_next(cx);
         if let Poll::Ready(Some(delivery)) = next {
-            return Poll::Ready(self.delivered(delivery));
+            return Poll::Ready(Event::Delivered(self.watched(delivery)));
         }
         if let Some(problem) = subscription.problem().filter(|_| !self.failure_reported) {
             self.failure_reported = true;
@@ -97,11 +123,11 @@ impl<'a> Consumers<'a> {
         Poll::Ready(Event::Unsubscribed)
     }
 
-    fn delivered(&mut self, delivery: Box<Delivery<AckHandle>>) -> Event {
+    fn watched(&mut self, delivery: Box<Delivery<AckHandle>>) -> Box<Delivery<AckHandle>> {
         if !self.channels.iter().any(|(id, _)| *id == delivery.channel) {
             self.channels.push((delivery.channel, delivery.handle.watch_channel()));
         }
-        Event::Delivered(delivery)
+        delivery
     }
 }
 

@@ -106,7 +106,7 @@ impl QueueView {
             Depths { source: source.messages, source_consumers: source.consumers, ..Depths::default() };
         let mut state =
             if source.consumers > 0 { telemetry::State::Consuming } else { telemetry::State::Standby };
-        let waiting = self.queue.waiting_queues().into_iter().map(Target::Waiting);
+        let waiting = self.queue.ttl_queues();
         for target in targets.into_iter().chain(waiting) {
             if missing.contains(&target) {
                 continue;
@@ -117,6 +117,7 @@ impl QueueView {
                 (Target::Due, Some(counts)) => {
                     (depths.due, depths.due_consumers) = (counts.messages, counts.consumers)
                 }
+                (Target::Deferred(_), Some(counts)) => depths.deferred += counts.messages,
                 (Target::Waiting(_), Some(counts)) => depths.waiting += counts.messages,
                 (Target::PauseMark, Some(counts)) if counts.messages > 0 => state = telemetry::State::Paused,
                 (Target::PauseMark, Some(_)) => {}

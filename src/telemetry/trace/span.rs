@@ -80,7 +80,7 @@ impl Span {
             Verdict::Drop { .. } => "dropped",
             Verdict::HandBack { .. } => "handed_back",
             Verdict::Unbatch => "unbatched",
-            Verdict::Lease(_) => return,
+            Verdict::Lease(_) | Verdict::Defer(_) => return,
         };
         self.finish(outcome, verdict.failure(), verdict.dead_reason());
     }

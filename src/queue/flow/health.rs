@@ -1,0 +1,166 @@
+//! Whether the app works for messages in general, judged by this replica's latest first attempts.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+const MAX_AGE: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstAttempt {
+    Succeeded,
+    Failed,
+    /// By its status.
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Condition {
+    Unknown,
+    Healthy,
+    Unhealthy,
+}
+
+pub(super) struct Health {
+    pub condition: Condition,
+    pub last_success: Option<Instant>,
+    /// The fewest failures that can be told from bad messages, or 0 to judge nothing.
+    enough: usize,
+    /// When each ended and whether it failed, oldest first.
+    samples: VecDeque<(Instant, bool)>,
+    failed: usize,
+    failures_in_a_row: usize,
+    successes_in_a_row: usize,
+}
+
+impl Health {
+    pub fn new(brake_after: u32) -> Self {
+        Self {
+            condition: Condition::Unknown,
+            last_success: None,
+            enough: brake_after as usize,
+            samples: VecDeque::new(),
+            failed: 0,
+            failures_in_a_row: 0,
+            successes_in_a_row: 0,
+        }
+    }
+
+    pub fn is_judged(&self) -> bool {
+        self.enough > 0
+    }
+
+    pub fn record(&mut self, attempt: FirstAttempt, now: Instant) {
+        match attempt {
+            _ if !self.is_judged() => {}
+            FirstAttempt::Succeeded => self.succeeded(now),
+            _ => self.failed(attempt == FirstAttempt::Rejected, now),
+        }
+    }
+
+    fn succeeded(&mut self, now: Instant) {
+        (self.failures_in_a_row, self.last_success) = (0, Some(now));
+        self.successes_in_a_row = self.successes_in_a_row.saturating_add(1);
+        self.push(false, now);
+        // Or the next failure would bring the old verdict back.
+        if self.successes_in_a_row >= 2 * self.enough {
+            while self.failed > 0 {
+                self.pop();
+            }
+        }
+        if self.samples.len() >= self.enough && self.failed * 8 < self.samples.len() {
+            self.condition = Condition::Healthy;
+        }
+    }
+
+    fn failed(&mut self, rejected: bool, now: Instant) {
+        (self.successes_in_a_row, self.failures_in_a_row) = (0, self.failures_in_a_row.saturating_add(1));
+        let all_fail = self.failures_in_a_row >= self.enough;
+        // An app that rejects some messages and takes others is at work.
+        if !rejected || all_fail {
+            self.push(true, now);
+        }
+        if all_fail || (self.failed >= self.enough && self.failed * 4 >= self.samples.len()) {
+            self.condition = Condition::Unhealthy;
+        }
+    }
+
+    fn push(&mut self, failed: bool, now: Instant) {
+        if self.samples.len() >= 5 * self.enough {
+            self.pop();
+        }
+        self.samples.push_back((now, failed));
+        self.failed += usize::from(failed);
+    }
+
+    fn pop(&mut self) {
+        self.failed -= usize::from(self.samples.pop_front().is_some_and(|(_, failed)| failed));
+    }
+
+    pub fn forget_old(&mut self, now: Instant) {
+        while self.samples.front().is_some_and(|(at, _)| *at + MAX_AGE <= now) {
+            self.pop();
+            if self.samples.is_empty() {
+                (self.condition, self.failures_in_a_row) = (Condition::Unknown, 0);
+            }
+        }
+    }
+
+    pub fn explain(&self) -> String {
+        match self.condition {
+            Condition::Unhealthy if self.failures_in_a_row > self.failed => {
+                format!("The last {} first attempts failed", self.failures_in_a_row)
+            }
+            Condition::Unhealthy => {
+                format!("{} of the last {} first attempts failed", self.failed, self.samples.len())
+            }
+            _ => "This replica has not seen the app recover from an earlier fault".to_owned(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Condition::*;
+    use super::FirstAttempt::*;
+    use super::*;
+
+    fn after(attempts: &[&[FirstAttempt]]) -> Health {
+        let (mut health, now) = (Health::new(20), Instant::now());
+        attempts.concat().into_iter().for_each(|attempt| health.record(attempt, now));
+        health
+    }
+
+    #[test]
+    fn a_quarter_is_unhealthy_and_an_eighth_is_healthy_again() {
+        let (quarter, fifth) =
+            ([Succeeded, Succeeded, Succeeded, Failed], [Succeeded, Succeeded, Succeeded, Succeeded, Failed]);
+        let tenth = [[Succeeded; 9].as_slice(), &[Failed]].concat();
+        assert_eq!(after(&[&quarter.repeat(19)]).condition, Unknown);
+        assert_eq!(after(&[&quarter.repeat(20)]).condition, Unhealthy);
+        assert_eq!(after(&[&[Succeeded; 20], &fifth.repeat(100)]).condition, Healthy);
+        assert_eq!(after(&[&quarter.repeat(20), &fifth.repeat(100)]).condition, Unhealthy);
+        assert_eq!(after(&[&quarter.repeat(20), &tenth.repeat(10)]).condition, Healthy);
+    }
+
+    #[test]
+    fn a_run_decides_either_way() {
+        assert_eq!(after(&[&[Succeeded; 100], &[Failed; 19]]).condition, Healthy);
+        assert_eq!(after(&[&[Succeeded; 100], &[Failed; 20]]).condition, Unhealthy);
+        assert_eq!(after(&[&[Failed; 100], &[Succeeded; 39]]).condition, Unhealthy);
+        assert_eq!(after(&[&[Failed; 100], &[Succeeded; 40], &[Failed]]).condition, Healthy);
+    }
+
+    #[test]
+    fn rejections_count_only_in_a_run() {
+        assert_eq!(after(&[&[Succeeded, Rejected].repeat(100)]).condition, Healthy);
+        assert_eq!(after(&[&[Succeeded; 100], &[Rejected; 20]]).condition, Unhealthy);
+    }
+
+    #[test]
+    fn old_samples_are_forgotten() {
+        let mut health = after(&[&[Failed; 30]]);
+        health.forget_old(Instant::now() + MAX_AGE);
+        health.record(Failed, Instant::now() + MAX_AGE);
+        assert_eq!(health.condition, Unknown);
+    }
+}
