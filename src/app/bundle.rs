@@ -70,7 +70,7 @@ impl Bundle {
         fits
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.count
     }
 

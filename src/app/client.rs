@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
-use hyper::{Method, Request, Response, Uri};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -26,6 +26,9 @@ pub(super) const MAX_JUDGED_BYTES: usize = 1024 * 1024;
 /// A proxy with nothing behind it, or a server that refuses our certificate, hangs up within this.
 const HANG_UP_WINDOW: Duration = Duration::from_millis(50);
 
+/// A connection that the app was closing breaks within this.
+const AT_ONCE: Duration = Duration::from_millis(100);
+
 /// How much of an answer's body is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reading {
@@ -33,14 +36,30 @@ pub(super) enum Reading {
     WholeIfSuccess,
 }
 
-type NoAnswer = (Outcome, String);
+/// Which connection a request may go on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Via {
+    Any,
+    Fresh,
+}
+
+pub(super) struct NoAnswer {
+    pub outcome: Outcome,
+    pub problem: String,
+    /// A reused connection broke at once and in silence, so the app may have been closing it already.
+    pub was_closing: bool,
+}
+
+fn no_answer(outcome: Outcome, problem: impl ToString) -> NoAnswer {
+    NoAnswer { outcome, problem: problem.to_string(), was_closing: false }
+}
 
 fn unreachable(problem: impl ToString) -> NoAnswer {
-    (Outcome::Unreachable, problem.to_string())
+    no_answer(Outcome::Unreachable, problem)
 }
 
 fn timed_out<E>(_: E) -> NoAnswer {
-    (Outcome::TimedOut, "no answer in time".to_owned())
+    no_answer(Outcome::TimedOut, "no answer in time")
 }
 
 pub(super) struct Client {
@@ -88,6 +107,7 @@ impl Client {
         content: Content,
         limit: Duration,
         reading: Reading,
+        via: Via,
     ) -> Result<Response<Vec<u8>>, NoAnswer> {
         let deadline = Instant::now() + limit;
         let Content { mut headers, body, .. } = content;
@@ -97,19 +117,23 @@ impl Client {
         let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, path.clone(), headers);
 
-        let (mut connection, response) = self.exchange(request, deadline).await?;
+        let (mut connection, response) = self.exchange(request, deadline, via).await?;
         let (head, mut body) = response.into_parts();
         let mut read = Vec::new();
         let (body_deadline, mut ended) = (Instant::now() + BODY_TIMEOUT, false);
         if reading == Reading::WholeIfSuccess && head.status.is_success() {
             let whole = timeout_at(deadline, net::read_body(&mut body, &mut read, MAX_JUDGED_BYTES)).await;
-            ended = whole.map_err(timed_out)?.map_err(|error| (Outcome::Broken, net::explain(&error)))?;
+            ended = whole
+                .map_err(timed_out)?
+                .map_err(|error| no_answer(Outcome::Broken, net::explain(&error)))?;
         } else if let Ok(Ok(whole)) =
             timeout_at(body_deadline, net::read_body(&mut body, &mut read, MAX_SKIPPED_BYTES)).await
         {
             ended = whole;
         }
-        if ended && matches!(timeout_at(body_deadline, connection.sender.ready()).await, Ok(Ok(()))) {
+        // uvicorn closes the connection after an uncaught exception, and does not say so.
+        let is_reusable = ended && head.status != StatusCode::INTERNAL_SERVER_ERROR;
+        if is_reusable && matches!(timeout_at(body_deadline, connection.sender.ready()).await, Ok(Ok(()))) {
             self.pool.put(connection);
         }
         Ok(Response::from_parts(head, read))
@@ -119,15 +143,17 @@ impl Client {
         &self,
         mut request: Request<Payload>,
         deadline: Instant,
+        via: Via,
     ) -> Result<(AppConnection, Response<Incoming>), NoAnswer> {
         loop {
-            let pooled = self.pool.take();
+            let pooled = if via == Via::Any { self.pool.take() } else { None };
             let reused = pooled.is_some();
             let mut connection = match pooled {
                 Some(connection) => connection,
                 // Boxed, so that a call on an open connection does not carry its size.
                 None => Box::pin(self.open(deadline)).await?,
             };
+            let (sent_at, received) = (Instant::now(), connection.bytes_received());
             let mut failure = match timeout_at(deadline, connection.sender.try_send_request(request))
                 .await
                 .map_err(timed_out)?
@@ -140,7 +166,11 @@ impl Client {
             match failure.take_message() {
                 Some(unsent) if reused => request = unsent,
                 Some(_) => return Err(unreachable(problem)),
-                None => return Err((Outcome::Broken, problem)),
+                None => {
+                    let was_closing =
+                        reused && sent_at.elapsed() < AT_ONCE && connection.bytes_received() == received;
+                    return Err(NoAnswer { outcome: Outcome::Broken, problem, was_closing });
+                }
             }
         }
     }

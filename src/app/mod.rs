@@ -22,9 +22,9 @@ pub use request::{Content, body_questions};
 pub use results::reason;
 
 use crate::config::{self, Handling, Queue};
-use crate::policy::{Answer, CallResult, DYING_TIME, Outcome};
+use crate::policy::{Answer, Breakage, CallResult, Outcome};
 use answer::Question;
-use client::{Client, Reading};
+use client::{Client, NoAnswer, Reading, Via};
 use concurrent_calls::ConcurrentCalls;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -66,18 +66,13 @@ impl App {
         queue: &Queue,
         handling: &Handling,
         isolated: bool,
-        content: impl FnOnce() -> Content,
+        content: impl Fn() -> Content,
     ) -> CallResult {
         // An isolated call is charged whatever happens, so it must begin on a healthy app.
         if isolated && let Some(problem) = self.health_problem().await {
             return CallResult::without_call(Outcome::Unreachable, problem);
         }
-        let (result, _) = self.post(queue, handling, content()).await;
-        if isolated && result.answer.outcome == Outcome::Broken {
-            // The next isolated call must not begin on a dying app.
-            tokio::time::sleep(DYING_TIME).await;
-        }
-        result
+        self.post(queue, handling, isolated, content).await.0
     }
 
     /// Also returns the headers of the answer.
@@ -85,9 +80,40 @@ impl App {
         &self,
         queue: &Queue,
         handling: &Handling,
-        content: Content,
+        isolated: bool,
+        content: impl Fn() -> Content,
     ) -> (CallResult, HeaderMap) {
-        let (began, running) = (Instant::now(), self.concurrent_calls.start());
+        let (began, _running) = (Instant::now(), self.concurrent_calls.start());
+        let via = if isolated { Via::Fresh } else { Via::Any };
+        let mut exchanged = self.exchange(queue, handling, content(), via).await;
+        if let Err(NoAnswer { was_closing: true, .. }) = exchanged {
+            self.concurrent_calls.note_break();
+            match Box::pin(self.exchange(queue, handling, content(), Via::Fresh)).await {
+                // The break stands, or a message that kills the app at once would never be charged.
+                Err(NoAnswer { outcome: Outcome::Unreachable, .. }) => {}
+                repeated => exchanged = repeated,
+            }
+        }
+        let (answer, headers) =
+            exchanged.unwrap_or_else(|none| (Answer::new(none.outcome, none.problem), HeaderMap::new()));
+        let took = (answer.outcome != Outcome::Unreachable).then(|| began.elapsed());
+        let (breakage, health_problem) = match answer.outcome {
+            Outcome::Broken => {
+                (self.concurrent_calls.judge_break().await, Box::pin(self.check()).await.err())
+            }
+            _ if answer.has_failure() => (Breakage::Alone, self.health_problem().await),
+            _ => (Breakage::Alone, None),
+        };
+        (CallResult { answer, took, health_problem, breakage }, headers)
+    }
+
+    async fn exchange(
+        &self,
+        queue: &Queue,
+        handling: &Handling,
+        content: Content,
+        via: Via,
+    ) -> Result<(Answer, HeaderMap), NoAnswer> {
         let question = Question {
             success_when: queue.success_when.as_ref(),
             batch_size: content.batch_size,
@@ -98,17 +124,13 @@ impl App {
         } else {
             Reading::Start
         };
-        let (answer, headers) =
-            match self.client.send(Method::POST, &handling.path, content, handling.timeout, reading).await {
-                Ok(response) => {
-                    (answer::read(&response, question, SystemTime::now()), response.into_parts().0.headers)
-                }
-                Err((outcome, problem)) => (Answer::new(outcome, problem), HeaderMap::new()),
-            };
-        let overlapped = running.overlapped();
-        let took = (answer.outcome != Outcome::Unreachable).then(|| began.elapsed());
-        let health_problem = if answer.has_failure() { self.health_problem().await } else { None };
-        (CallResult { answer, took, health_problem, overlapped }, headers)
+        let sent =
+            self.client.send(Method::POST, &handling.path, content, handling.timeout, reading, via).await;
+        if let Err(NoAnswer { outcome: Outcome::Unreachable, .. }) = sent {
+            self.concurrent_calls.note_unreachable();
+        }
+        let response = sent?;
+        Ok((answer::read(&response, question, SystemTime::now()), response.into_parts().0.headers))
     }
 
     async fn health_problem(&self) -> Option<String> {
@@ -135,10 +157,14 @@ impl App {
     }
 
     async fn check_health(&self, path: &Uri) -> Result<(), String> {
-        match self.client.send(Method::GET, path, Content::default(), HEALTH_TIMEOUT, Reading::Start).await {
+        match self
+            .client
+            .send(Method::GET, path, Content::default(), HEALTH_TIMEOUT, Reading::Start, Via::Fresh)
+            .await
+        {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(format!("GET {} answered {}", path.path(), response.status().as_u16())),
-            Err((_, problem)) => Err(format!("GET {}: {problem}", path.path())),
+            Err(NoAnswer { problem, .. }) => Err(format!("GET {}: {problem}", path.path())),
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::message::{BodyEncoding, Message, SpooledBody};
 /// A multiple of three, for base64.
 const PIECE_BYTES: usize = 96 * 1024;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Payload {
     /// Most have only this, and so allocate nothing.
     next: Bytes,
@@ -25,11 +25,13 @@ pub struct Payload {
     len: usize,
 }
 
+#[derive(Clone)]
 enum Part {
     Ready(Bytes),
     Streamed(Box<Streamed>),
 }
 
+#[derive(Clone)]
 struct Streamed {
     source: Source,
     encoding: Option<BodyEncoding>,
@@ -38,6 +40,17 @@ struct Streamed {
 enum Source {
     Memory(Bytes),
     File { body: Arc<SpooledBody>, offset: usize, reading: Option<JoinHandle<io::Result<Bytes>>> },
+}
+
+impl Clone for Source {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Memory(body) => Self::Memory(body.clone()),
+            Self::File { body, offset, .. } => {
+                Self::File { body: body.clone(), offset: *offset, reading: None }
+            }
+        }
+    }
 }
 
 fn is_large(message: &Message) -> bool {

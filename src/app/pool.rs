@@ -12,8 +12,8 @@ use crate::net::HttpConnection;
 
 pub(super) type AppConnection = HttpConnection<Payload>;
 
-/// Shorter than any common server's limit. A connection that the server closes just as it is used
-/// would look like a crash, and cost the message an attempt.
+/// Shorter than any common server's limit. If the server closes a connection just as it is used, the
+/// call is repeated, and may be a duplicate.
 const MAX_IDLE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]

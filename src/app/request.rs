@@ -7,9 +7,9 @@ use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
+use super::Extras;
 use super::cloudevents::{self, EventForm};
 use super::payload::{JsonWriter, Payload};
-use super::{Bundle, Extras};
 use crate::config::{Format, Handling, Mode, Order, Queue};
 use crate::message::{BodyQuestions, Message, Properties, Selector, TraceContext, rfc3339};
 
@@ -49,7 +49,7 @@ macro_rules! name {
     };
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Content {
     pub headers: HeaderMap,
     pub body: Payload,
@@ -57,8 +57,7 @@ pub struct Content {
 }
 
 impl Content {
-    pub fn of_batch(queue: &Queue, bundle: Bundle, now: SystemTime) -> Self {
-        let (count, body) = (bundle.count(), bundle.into_json());
+    pub fn of_batch(queue: &Queue, count: usize, body: Payload, now: SystemTime) -> Self {
         let deadline = rfc3339(now + queue.usual.timeout);
         let headers = [
             (CONTENT_TYPE, HeaderValue::from_static("application/json")),

@@ -97,7 +97,8 @@ pub(super) async fn try_once(args: TryArgs) -> Result<()> {
     writeln!(text, "> POST {} at {}{token}", handling.path, printable(&config.app.origin)).ok();
     print(text + &show('>', &content.headers, &shown))?;
 
-    let (called, headers) = App::new(config.app.clone()).post(queue, handling, content).await;
+    let (called, headers) =
+        App::new(config.app.clone()).post(queue, handling, false, || content.clone()).await;
     let around = Circumstances { unhealthy: called.health_problem.is_some(), ..Circumstances::default() };
     let own = called.answer.results.first().unwrap_or(&called.answer);
     let verdict = handling.policy.judge(&message.history, own.outcome, around, SystemTime::now());
@@ -116,7 +117,7 @@ fn content(queue: &Queue, message: &Message) -> Content {
     };
     let mut bundle = Bundle::new(batch.max_bytes);
     bundle.add(queue, message, extras);
-    Content::of_batch(queue, bundle, SystemTime::now())
+    Content::of_batch(queue, bundle.count(), bundle.into_json(), SystemTime::now())
 }
 
 impl TryArgs {

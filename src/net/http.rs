@@ -1,12 +1,17 @@
 //! One HTTP/1.1 connection to the app. It follows no redirect, uses no proxy, and never sends anything twice.
 
 use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::AbortHandle;
 
 use super::Stream;
@@ -16,19 +21,71 @@ pub const AGENT: &str = concat!("backstop/", env!("CARGO_PKG_VERSION"));
 pub struct HttpConnection<B> {
     pub sender: http1::SendRequest<B>,
     driver: AbortHandle,
+    received: Arc<AtomicUsize>,
 }
 
 impl<B: Body<Data = Bytes, Error = io::Error> + Send + 'static> HttpConnection<B> {
     pub async fn over(stream: Stream) -> io::Result<Self> {
+        let received = Arc::<AtomicUsize>::default();
+        let stream = CountedStream { stream, received: received.clone() };
         let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
-        Ok(Self { sender, driver: tokio::spawn(driver).abort_handle() })
+        Ok(Self { sender, driver: tokio::spawn(driver).abort_handle(), received })
+    }
+
+    /// hyper reports a connection that closed in the middle of an answer's head like one that said nothing.
+    pub fn bytes_received(&self) -> usize {
+        self.received.load(Relaxed)
     }
 }
 
 impl<B> Drop for HttpConnection<B> {
     fn drop(&mut self) {
         self.driver.abort();
+    }
+}
+
+struct CountedStream {
+    stream: Stream,
+    received: Arc<AtomicUsize>,
+}
+
+impl AsyncRead for CountedStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let polled = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        self.received.fetch_add(buffer.filled().len() - before, Relaxed);
+        polled
+    }
+}
+
+impl AsyncWrite for CountedStream {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 

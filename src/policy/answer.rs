@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-/// A dying process still accepts connections for this long, so a probe right after a break proves nothing.
-pub const DYING_TIME: Duration = Duration::from_millis(250);
+use super::Breakage;
 
 #[derive(Debug)]
 pub struct CallResult {
@@ -12,8 +11,8 @@ pub struct CallResult {
     pub took: Option<Duration>,
     /// What the health check said after a failure, if that failed too.
     pub health_problem: Option<String>,
-    /// Another call, of any queue, overlapped this one.
-    pub overlapped: bool,
+    /// If the connection broke.
+    pub breakage: Breakage,
 }
 
 #[derive(Clone, Debug)]
@@ -73,7 +72,12 @@ pub enum Decision {
 impl CallResult {
     /// For an attempt that made no HTTP call.
     pub fn without_call(outcome: Outcome, detail: String) -> Self {
-        Self { answer: Answer::new(outcome, detail), took: None, health_problem: None, overlapped: false }
+        Self {
+            answer: Answer::new(outcome, detail),
+            took: None,
+            health_problem: None,
+            breakage: Breakage::Alone,
+        }
     }
 }
 

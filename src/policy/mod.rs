@@ -1,12 +1,14 @@
 //! What one outcome means for one message. Nothing here does I/O or reads a clock.
 
 mod answer;
+mod breakage;
 mod deferral;
 mod rule;
 mod schedule;
 mod verdict;
 
-pub use answer::{ActionHeader, Answer, CallResult, DYING_TIME, Decision, Outcome, Reply};
+pub use answer::{ActionHeader, Answer, CallResult, Decision, Outcome, Reply};
+pub use breakage::{Breakage, DYING_TIME};
 pub use deferral::{DeferredQueue, Risk};
 pub use rule::{Matcher, topic_matches};
 pub use schedule::{Delay, Schedule, Wait};

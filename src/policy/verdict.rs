@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::{ActionHeader, Answer, Decision, DeferredQueue, Delay, Outcome, Reply, Schedule, Wait};
+use super::{ActionHeader, Answer, Breakage, Decision, DeferredQueue, Delay, Outcome, Reply, Schedule, Wait};
 use crate::message::{Custody, History};
 
 /// Deliveries of one message that may be cut short before it is dead-lettered.
@@ -26,8 +26,8 @@ pub struct Policy {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
-    /// Another call, of any queue, overlapped this one.
-    pub overlapped: bool,
+    /// If the connection broke.
+    pub breakage: Breakage,
     pub draining: bool,
     /// The health check failed right after the call.
     pub unhealthy: bool,
@@ -232,7 +232,7 @@ impl Policy {
         // Without this, a message that harms the app would be excused for ever.
         let to_blame = history.isolated && !around.draining;
         let excusable =
-            around.unhealthy || (broken && (around.overlapped || around.shared || around.draining));
+            around.unhealthy || (broken && (around.breakage == Breakage::Crash || around.draining));
         if excusable && !to_blame {
             return Verdict::HandBack { isolated: true };
         }
@@ -242,6 +242,10 @@ impl Policy {
             None => self.dead_letter_statuses.contains(&reply.status),
         };
         let dead = |reason| match (around.shared, rejected) {
+            // A worker that it shared may have died of another message.
+            _ if broken && around.breakage == Breakage::Few && !to_blame => {
+                Verdict::HandBack { isolated: true }
+            }
             (true, _) => Verdict::Unbatch,
             (_, true) => Verdict::DeadLetter { failure: Some(failure), reason: DeadReason::Rejected },
             _ => Verdict::DeadLetter { failure: Some(failure), reason },
@@ -269,7 +273,7 @@ impl Policy {
         Verdict::Retry {
             failure,
             wait,
-            isolated: broken || around.unhealthy,
+            isolated: (broken && to_blame) || around.unhealthy,
             doubted: rejected,
             retries_left,
         }

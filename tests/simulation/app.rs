@@ -6,7 +6,7 @@ use super::World;
 use super::broker::number;
 use super::scenario::{Fault, Kind, pick};
 use crate::config::Mode;
-use crate::policy::{Answer, CallResult, Decision, Outcome};
+use crate::policy::{Answer, Breakage, CallResult, Decision, Outcome};
 use crate::queue::{Call, DeliveryId, Event, PullRequest, Recipient, Request, RequestId, Response, Sent};
 
 /// For a request whose response is not looked at.
@@ -41,8 +41,7 @@ impl World {
             return self.struggle_with_call(app, replica, call, messages);
         }
         let reaches = !self.has(Fault::AppAway, replica) && !self.has(Fault::AppDeaf, replica);
-        let (crashes, joined_others) =
-            (self.replicas[replica].app_crashes, self.replicas[replica].calls.len() > 1);
+        let crashes = self.replicas[replica].app_crashes;
         self.later(replica, takes, move |world| {
             // This app stops its work when the sidecar hangs up.
             if !world.replicas[replica].calls.contains_key(&call) {
@@ -57,13 +56,13 @@ impl World {
             let is_unhealthy =
                 answer.has_failure() && world.has(Fault::AppAway, replica) && world.now_and_then();
             let health_problem = is_unhealthy.then(|| "the health check failed".to_owned());
-            let overlapped =
-                joined_others || world.ledger.calls[call + 1..].iter().any(|it| it.replica == replica);
+            // This app breaks connections only by going away.
+            let breakage = Breakage::Crash;
             world.end_call(
                 replica,
                 call,
                 &messages,
-                CallResult { answer, took: Some(takes), health_problem, overlapped },
+                CallResult { answer, took: Some(takes), health_problem, breakage },
             );
         });
     }

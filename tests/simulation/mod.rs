@@ -4,6 +4,7 @@
 //! as a message that never ends. All chance comes from one seed.
 
 mod app;
+mod broken_connections;
 mod broker;
 mod deferred;
 mod outages;

@@ -29,6 +29,8 @@ pub struct Replica {
     /// The most that each waiting pull request takes.
     pub pulls: BTreeMap<RequestId, usize>,
     pub app_crashes: u64,
+    /// When a struggling app cut each connection.
+    pub breaks: Vec<Instant>,
     /// When a struggling app ends each call that it is working on.
     pub work_ends: Vec<Instant>,
 }

@@ -4,11 +4,17 @@ use std::time::Duration;
 
 use super::World;
 use super::broker::number;
-use crate::policy::{Answer, CallResult, Decision, Outcome};
+use crate::policy::{Answer, Breakage, CallResult, DYING_TIME, Decision, Outcome};
 use crate::queue::{Event, Request, Sent};
 
 /// In place of a status, for a call that gets no answer.
 pub const HANGS: u16 = 0;
+
+/// In place of a status, for a call whose worker is killed.
+pub const BREAKS: u16 = 1;
+
+/// How long the sidecar takes to check that the app is still there.
+const CHECK: Duration = Duration::from_millis(50);
 
 /// How long a refusal takes.
 const AT_ONCE: Duration = Duration::from_millis(1);
@@ -21,6 +27,8 @@ pub enum Struggle {
     OneWorker,
     /// It answers this share of its calls with this status.
     Random(f64, u16),
+    /// It fails the calls that this picks by message number and chance, after 1.5 s and with this status.
+    Late(fn(usize, f64) -> bool, u16),
     /// The status for a message's number and retry count.
     Messages(fn(usize, u64) -> u16),
 }
@@ -46,6 +54,12 @@ impl World {
             Struggle::Capacity(..) => (200, takes),
             Struggle::OneWorker => (200, work.last().map_or(takes, |end| *end + takes - now)),
             Struggle::Random(share, status) => (if self.random.f64() < share { status } else { 200 }, takes),
+            Struggle::Late(picks, status)
+                if picks(number(&messages[0].message.properties), self.random.f64()) =>
+            {
+                (status, Duration::from_millis(1500))
+            }
+            Struggle::Late(..) => (200, takes),
             Struggle::Messages(status) => {
                 let each =
                     |sent: &Sent| status(number(&sent.message.properties), sent.message.history.retry_count);
@@ -72,10 +86,22 @@ impl World {
         self.later(replica, takes, move |world| {
             if status == 200 {
                 world.accept(&messages);
+            } else if status == BREAKS {
+                return world.break_call(replica, call, messages, takes);
             }
             let outcome = if status == HANGS { Outcome::TimedOut } else { Outcome::status(status) };
             let result = CallResult { took: Some(takes), ..CallResult::without_call(outcome, String::new()) };
             world.end_call(replica, call, &messages, result);
+        });
+    }
+
+    fn break_call(&mut self, replica: usize, call: usize, messages: Vec<Sent>, took: Duration) {
+        let (at, in_flight) = (self.now, self.replicas[replica].calls.len());
+        self.replicas[replica].breaks.push(at);
+        self.later(replica, DYING_TIME + CHECK, move |world| {
+            let breakage = Breakage::of(at, in_flight, &world.replicas[replica].breaks);
+            let broken = CallResult::without_call(Outcome::Broken, String::new());
+            world.end_call(replica, call, &messages, CallResult { took: Some(took), breakage, ..broken });
         });
     }
 
@@ -84,7 +110,7 @@ impl World {
         let messages = [sent];
         let (status, takes) = self.struggle(app, replica, &messages);
         let decision = match status {
-            HANGS => return,
+            HANGS | BREAKS => return,
             200 => Decision::Ack,
             _ => Decision::Retry(None),
         };

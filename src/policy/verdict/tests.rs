@@ -5,7 +5,7 @@ use crate::message::arbitrary::seeded;
 
 const NOW: SystemTime = SystemTime::UNIX_EPOCH;
 const CALM: Circumstances = Circumstances {
-    overlapped: false,
+    breakage: Breakage::Alone,
     draining: false,
     unhealthy: false,
     shared: false,
@@ -34,9 +34,13 @@ fn failed_call() -> impl Strategy<Value = Outcome> {
     prop_oneof![failed_reply().prop_map(Outcome::Answered), decision.prop_map(Outcome::Told), silence]
 }
 
+fn breakage() -> impl Strategy<Value = Breakage> {
+    prop::sample::select(&[Breakage::Alone, Breakage::Few, Breakage::Crash])
+}
+
 fn circumstances() -> impl Strategy<Value = Circumstances> {
-    any::<[bool; 4]>().prop_map(|[overlapped, draining, unhealthy, shared]| Circumstances {
-        overlapped,
+    (breakage(), any::<[bool; 3]>()).prop_map(|(breakage, [draining, unhealthy, shared])| Circumstances {
+        breakage,
         draining,
         unhealthy,
         shared,
@@ -84,11 +88,11 @@ proptest! {
     #[test]
     fn a_failing_message_dies_within_its_bound(
         max_retries in 0..12u16,
-        calls in prop::collection::vec((failed_call(), any::<[bool; 2]>()), 26),
+        calls in prop::collection::vec((failed_call(), breakage(), any::<bool>()), 26),
     ) {
         let (mut history, mut attempts, mut dead) = (History::default(), 0, None);
-        for (outcome, [overlapped, unhealthy]) in calls {
-            let around = Circumstances { overlapped: overlapped && !history.isolated, unhealthy, ..CALM };
+        for (outcome, breakage, unhealthy) in calls {
+            let around = Circumstances { breakage, unhealthy, ..CALM };
             match policy(max_retries).judge(&history, outcome, around, NOW) {
                 Verdict::HandBack { isolated } => {
                     prop_assert!(isolated && !history.isolated, "excused twice in a row");
@@ -134,13 +138,18 @@ fn listed_statuses_are_final_and_all_others_retry() {
 }
 
 #[test]
-fn a_break_counts_only_with_no_overlap_and_outside_a_drain() {
+fn a_break_counts_unless_the_app_crashed_or_is_stopping() {
     let isolated = History { isolated: true, ..History::default() };
     let judge = |history, around| policy(3).judge(history, Outcome::Broken, around, NOW);
     let fresh = History::default();
-    assert!(matches!(judge(&fresh, CALM), Verdict::Retry { isolated: true, .. }));
+    let last = History { retry_count: 3, ..History::default() };
+    let [few, crash] = [Breakage::Few, Breakage::Crash].map(|breakage| Circumstances { breakage, ..CALM });
+    assert!(matches!(judge(&fresh, CALM), Verdict::Retry { isolated: false, .. }));
+    assert!(matches!(judge(&fresh, few), Verdict::Retry { isolated: false, .. }));
+    assert!(matches!(judge(&last, CALM), Verdict::DeadLetter { .. }));
+    assert!(matches!(judge(&isolated, crash), Verdict::Retry { isolated: true, .. }));
     let excused = Verdict::HandBack { isolated: true };
-    assert_eq!(judge(&fresh, Circumstances { overlapped: true, ..CALM }), excused);
+    assert_eq!([judge(&fresh, crash), judge(&last, few)], [excused; 2]);
     assert_eq!(judge(&isolated, Circumstances { draining: true, ..CALM }), excused);
 }
 

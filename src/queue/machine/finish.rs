@@ -14,7 +14,7 @@ const STEP_ASIDE: Duration = Duration::from_millis(500);
 
 impl<H> Queue<H> {
     pub(super) fn call_ended(&mut self, ids: &[DeliveryId], result: &CallResult) {
-        let CallResult { answer, health_problem, overlapped, took } = result;
+        let CallResult { answer, health_problem, breakage, took } = result;
         let unhealthy = health_problem.is_some();
         let all_fail = self.doubts_rejections();
         ids.first().into_iter().for_each(|id| self.observe_call(*id, answer.outcome, *took));
@@ -31,7 +31,7 @@ impl<H> Queue<H> {
                     let own = answer.results.get(index);
                     let shared = ids.len() > 1 && own.is_none();
                     let around = Circumstances {
-                        overlapped: *overlapped,
+                        breakage: *breakage,
                         unhealthy,
                         shared,
                         all_fail,

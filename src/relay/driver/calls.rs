@@ -35,7 +35,10 @@ impl<'a> Driver<'a> {
             }
             Recipient::BatchHandler { max_bytes } => {
                 let bundle = self.bundle(&mut messages, max_bytes);
-                self.post(messages, &queue.usual, || Content::of_batch(queue, bundle, SystemTime::now()));
+                let (count, body) = (bundle.count(), bundle.into_json());
+                self.post(messages, &queue.usual, move || {
+                    Content::of_batch(queue, count, body.clone(), SystemTime::now())
+                });
             }
             Recipient::Puller { request, leased_until } => self.hand_out(messages, request, leased_until),
         }
@@ -62,7 +65,7 @@ impl<'a> Driver<'a> {
         &mut self,
         messages: Vec<Sent>,
         handling: &'a Handling,
-        content: impl FnOnce() -> Content + Send + 'a,
+        content: impl Fn() -> Content + Send + Sync + 'a,
     ) {
         let (context, app) = (self.context, &self.context.shared.app);
         let isolated = messages.iter().any(|sent| sent.message.history.needs_isolation());

@@ -99,7 +99,7 @@ fn connections_are_reused_and_dropped_when_idle() {
 }
 
 #[test]
-fn a_broken_call_is_never_repeated_behind_the_counts_back() {
+fn a_broken_call_is_repeated_only_if_its_connection_was_reused() {
     let vhost = Vhost::with("classic");
     let app = App::running(|call| if call.id() == "warm" { Reply::Status(200) } else { Reply::HangUp });
     vhost.send([message("warm"), message("m")]);
@@ -109,7 +109,7 @@ fn a_broken_call_is_never_repeated_behind_the_counts_back() {
     let dead = vhost.take(DLQ);
     assert_eq!(dead.stamp("x-retry-reason"), "connection-broken");
     assert!(dead.stamp("x-retry-detail").contains("closed"), "{}", dead.stamp("x-retry-detail"));
-    assert_eq!(app.requests_for("m").iter().map(Request::retry_count).collect::<Vec<_>>(), [0, 1, 2]);
+    assert_eq!(app.requests_for("m").iter().map(Request::retry_count).collect::<Vec<_>>(), [0, 0, 1, 2]);
 }
 
 #[test]

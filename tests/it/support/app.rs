@@ -45,6 +45,8 @@ pub enum Reply {
     Endless(u16),
     /// Closes this connection without an answer.
     HangUp,
+    /// Closes it after the first bytes of an answer.
+    HangUpMidway,
     /// Says nothing until the caller hangs up.
     Silent,
     /// Stops the whole app until [`App::start`].
@@ -148,6 +150,11 @@ impl App {
         self.0.listener.stop();
     }
 
+    /// Cuts calls in flight, and goes on listening.
+    pub fn cut(&self) {
+        self.0.listener.cut();
+    }
+
     pub fn set_healthy(&self, healthy: bool) {
         self.0.healthy.store(healthy, SeqCst);
     }
@@ -217,6 +224,7 @@ impl Shared {
                     (500, String::new(), Vec::new())
                 }
                 Reply::HangUp => return Ok(()),
+                Reply::HangUpMidway => return socket.write_all(b"HTTP/1.1 2"),
                 Reply::Silent => return io::copy(socket, &mut io::sink()).map(drop),
                 Reply::Crash => {
                     self.listener.stop();
