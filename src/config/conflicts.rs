@@ -40,6 +40,7 @@ struct Conflict {
     problem: &'static str,
 }
 
+/// Those of one cause stand together.
 const CONFLICTS: &[Conflict] = &[
     Conflict {
         cause: BATCH,
@@ -97,6 +98,19 @@ const CONFLICTS: &[Conflict] = &[
                   remove it, or set ordered.key",
     },
     Conflict {
+        cause: ORDERED,
+        values: || json!({"not": {"enum": [null, false]}}),
+        excludes: &[
+            QueueKey("retry.maxDeferral", |queue| queue.retry.iter().any(|it| it.max_deferral.is_some())),
+            QueueKey("rules.retry.maxDeferral", |queue| {
+                in_rules(queue, |rule| rule.retry.iter().any(|it| it.max_deferral.is_some()))
+            }),
+        ],
+        harmless: || json!([null]),
+        name: "`ordered`",
+        problem: "has no effect with `ordered`, whose messages wait in place and are never deferred; remove it",
+    },
+    Conflict {
         cause: QueueKey("format", |queue| queue.format == Some(Format::Json)),
         values: || json!({"const": "json"}),
         excludes: &[CONTENT_TYPE],
@@ -127,7 +141,11 @@ pub(super) fn check(queue: &QueueSettings) -> Result<(), Error> {
 
 /// The same rules, as the `dependencies` of a queue's schema.
 pub(super) fn schema() -> Json {
-    CONFLICTS.iter().map(|conflict| (conflict.cause.0, conflict.schema())).collect()
+    let by_cause = CONFLICTS.chunk_by(|a, b| a.cause.0 == b.cause.0).filter_map(|conflicts| {
+        let all: Json = conflicts.iter().map(Conflict::schema).collect();
+        Some((conflicts.first()?.cause.0, json!({"allOf": all})))
+    });
+    by_cause.collect()
 }
 
 impl Conflict {

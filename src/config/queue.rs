@@ -226,7 +226,7 @@ impl Queue {
     }
 
     fn check_names(&self) -> Result<(), Error> {
-        let targets = self.waiting_queues().into_iter().map(Target::Waiting).chain([Target::Due]);
+        let targets = self.ttl_queues().chain([Target::Due]);
         let replica = self.broadcast().map(|_| self.names.replica("0123456789ab"));
         let longest = targets
             .map(|target| self.names.queue(target))

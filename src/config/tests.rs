@@ -176,6 +176,10 @@ fn each_fault_names_its_key_and_the_mend() {
             "queues: {q: {ordered: true, retry: {maxRetryAfter: 1h}}}",
             "queues.q.retry.maxRetryAfter: with `ordered`",
         ),
+        (
+            "queues: {q: {ordered: true, retry: {maxDeferral: 1h}}}",
+            "queues.q.retry.maxDeferral: has no effect",
+        ),
         ("queues: {q: {ordered: {kee: {header: a}}}}", "did you mean `key`?"),
         (
             "queues: {q: {ordered: {key: {header: a}}, prefetch: 253}}",
@@ -399,4 +403,23 @@ fn a_review_keeps_only_the_broker_files_that_exist_outside_the_pod() {
     let broker = Config::review(Some(file.path()), &Overrides::default()).unwrap().broker;
     assert!(broker.username.is_some() && broker.password.is_none());
     assert_eq!(broker.tls, TlsFiles::default());
+}
+
+#[test]
+fn the_longest_queue_name_leaves_room_for_its_deferred_queues() {
+    let deferred = |source: &str, settings| {
+        let config = Config::from_yaml(&format!("queues: {{{source}: {settings}}}")).ok()?;
+        let queue = config.queue(source).unwrap();
+        let suffixes = queue.deferred_queues().into_iter().map(Target::Deferred).map(|target| {
+            let name = queue.names.queue(target);
+            assert_eq!(Names::parse(&name), Some((source, target)));
+            name.replace(source, "")
+        });
+        Some(suffixes.collect::<String>())
+    };
+    let usual = ".retry.deferred.spare.1h.retry.deferred.1m.retry.deferred.1h";
+    assert_eq!(deferred(&"q".repeat(231), "{}").unwrap(), usual);
+    assert_eq!(deferred(&"q".repeat(245), "{}").unwrap(), ".retry.s1h.retry.d1m.retry.d1h");
+    assert_eq!(deferred(&"q".repeat(245), "{retry: {maxDeferral: 90m}}"), None);
+    assert_eq!(Names::parse("q.retry.d1h"), None);
 }

@@ -1,5 +1,6 @@
 //! The names that Backstop derives from a source queue's.
 
+use crate::message::MAX_SHORT_BYTES;
 use crate::policy::{DeferredQueue, Delay, Risk};
 use crate::seconds::parse_with_unit;
 
@@ -45,11 +46,11 @@ impl Names {
         if label == "due" {
             return Some((source, Target::Due));
         }
-        let (role, ttl) = label.rsplit_once('.').unwrap_or(("", label));
+        let (role, ttl) = label.split_at_checked(label.find(|c: char| c.is_ascii_digit())?)?;
         let ttl = Delay::new(parse_with_unit(ttl)?)?;
         let target = match role {
             "" => Target::Waiting(ttl),
-            "deferred.spare" => Target::Deferred(DeferredQueue { risk: Risk::Spare, ttl }),
+            "deferred.spare." | "s" => Target::Deferred(DeferredQueue { risk: Risk::Spare, ttl }),
             _ => Target::Deferred(DeferredQueue { risk: Risk::Last, ttl }),
         };
         (Self::of(source).queue(target) == name).then_some((source, target))
@@ -66,14 +67,18 @@ impl Names {
     pub fn queue(&self, target: Target) -> String {
         match target {
             Target::Waiting(delay) => format!("{}.retry.{delay}", self.source),
-            Target::Deferred(DeferredQueue { risk: Risk::Spare, ttl }) => {
-                format!("{}.retry.deferred.spare.{ttl}", self.source)
-            }
-            Target::Deferred(DeferredQueue { ttl, .. }) => format!("{}.retry.deferred.{ttl}", self.source),
+            Target::Deferred(queue) => self.deferred(queue),
             Target::Due => format!("{}.retry.due", self.source),
             Target::Dead => self.dead.clone(),
             Target::PauseMark => format!("{}.is-paused", self.source),
         }
+    }
+
+    /// With a letter for its role if the source queue's name leaves no room for words.
+    fn deferred(&self, DeferredQueue { risk, ttl }: DeferredQueue) -> String {
+        let (words, letter) = if risk == Risk::Spare { ("deferred.spare.", "s") } else { ("deferred.", "d") };
+        let name = |role| format!("{}.retry.{role}{ttl}", self.source);
+        Some(name(words)).filter(|name| name.len() <= MAX_SHORT_BYTES).unwrap_or_else(|| name(letter))
     }
 
     /// The exclusive queue whose owner consumes an ordered queue.

@@ -134,6 +134,7 @@ GOOD = [
     rule("{maxAge: 2s, delays: null}", "{delays: [1s]}"),
     rule("{maxRetries: 0, delays: [1h]}", "{maxRetries: 3, maxAge: 1m}"),
     queue("{ordered: true, concurrency: 1, prefetch: 1}"),
+    queue("{ordered: false, retry: {maxDeferral: 10m}}"),
     queue("{ordered: false, concurrency: 2, timeout: 20m}"),
     queue("{ordered: {key: {header: account}}, concurrency: 2}"),
     # The default delays add up to 361 s, and there are 17 calls.
@@ -226,6 +227,14 @@ REFUSED_BY_SCHEMA = [
     (queue("{ordered: true, prefetch: 2}"), ["q/prefetch", "`ordered`"]),
     (queue("{ordered: {}, concurrency: 2}"), ["q/concurrency", "`ordered`"]),
     (queue("{ordered: {key: null}, concurrency: 2}"), ["q/concurrency", "`ordered`"]),
+    (
+        queue("{ordered: {key: {header: a}}, retry: {maxDeferral: 1h}}"),
+        ["q/retry/maxDeferral", "`ordered`"],
+    ),
+    (
+        rule("{maxDeferral: 1h}", "{maxRetries: 1}", "ordered: true"),
+        ["maxDeferral", "`ordered`"],
+    ),
     (queue("{ordered: {key: {}}}"), ["q/ordered/key", "exactly one"]),
     *((text, words) for text, words in BESIDE_A_MODE if words),
     *(
