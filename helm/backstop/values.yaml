@@ -120,7 +120,8 @@ workload:
 service:
   enabled: false
 
-# Autoscaling on each queue and its due retries, with KEDA. A broadcast is left out.
+# Autoscaling on each queue and its due retries, with KEDA. Deferred messages keep one replica.
+# A broadcast is left out.
 keda:
   enabled: false
   # RabbitMQ's management API, without credentials or vhost: http://rabbitmq.messaging:15672

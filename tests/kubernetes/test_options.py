@@ -16,9 +16,29 @@ KEDA = {
 }
 
 
-def triggers(values):
+def triggers(values, deferred=False):
+    """Those on backlogs, or else those on deferred messages."""
     scaled = render({"keda": KEDA} | values).one("ScaledObject")
-    return [trigger["metadata"] for trigger in scaled["spec"]["triggers"]]
+    found = [trigger["metadata"] for trigger in scaled["spec"]["triggers"]]
+    return [it for it in found if ("deferred" in it["queueName"]) == deferred]
+
+
+def watched(vhost, trigger):
+    """Sends a real broker the request that KEDA's scaler makes of this trigger."""
+    query = urllib.parse.urlencode(
+        {
+            "page": 1,
+            "use_regex": trigger["useRegex"],
+            "pagination": "false",
+            "name": trigger["queueName"],
+            "page_size": 100,
+        }
+    )
+    page = vhost.broker.api("GET", f"queues/{trigger['vhostName']}?{query}")
+    return {
+        item["name"]: (item.get("messages"), item.get("messages_unacknowledged"))
+        for item in page["items"]
+    }
 
 
 @pytest.fixture(scope="module")
@@ -107,15 +127,15 @@ def test_keda_logs_in_with_a_secret(full):
         trigger["authenticationRef"]["name"]
         for trigger in full.one("ScaledObject")["spec"]["triggers"]
     ]
-    assert references == [authentication["metadata"]["name"]] * 2
+    assert references == [authentication["metadata"]["name"]] * 4
 
 
 def test_keda_can_use_an_authentication_that_exists():
     own = {"name": "shared", "kind": "ClusterTriggerAuthentication"}
     keda = KEDA | {"credentials": {"name": ""}, "authenticationRef": own}
     rendered = render({"keda": keda})
-    (trigger,) = rendered.one("ScaledObject")["spec"]["triggers"]
-    assert trigger["authenticationRef"] == own
+    found = rendered.one("ScaledObject")["spec"]["triggers"]
+    assert [trigger["authenticationRef"] for trigger in found] == [own] * 2
     assert "TriggerAuthentication" not in rendered.kinds()
 
 
@@ -168,38 +188,36 @@ def test_keda_watches_the_vhost_of_the_broker_url(url, vhost):
 
 
 def test_the_trigger_counts_both_lanes_and_the_unacked_and_nothing_else(vhost):
-    """Sends a real broker the request that KEDA's scaler makes of this trigger."""
     queue = "order.notify+(eu)"
     config = {"broker": {"url": vhost.url}, "queues": {queue: {}}}
     _, trigger = triggers({"config": config})
     assert (trigger["protocol"], trigger["excludeUnacknowledged"]) == ("http", "false")
     assert (trigger["mode"], trigger["operation"]) == ("QueueLength", "sum")
-    query = urllib.parse.urlencode(
-        {
-            "page": 1,
-            "use_regex": trigger["useRegex"],
-            "pagination": "false",
-            "name": trigger["queueName"],
-            "page_size": 100,
-        }
-    )
-
-    def watched():
-        page = vhost.broker.api("GET", f"queues/{trigger['vhostName']}?{query}")
-        return {
-            item["name"]: (item.get("messages"), item.get("messages_unacknowledged"))
-            for item in page["items"]
-        }
-
-    assert watched() == {}
+    assert watched(vhost, trigger) == {}
     siblings = [queue + end for end in (".dlq", ".is-paused", ".retry.10s", "2")]
+    siblings.append(f"{queue}.retry.deferred.1h")
     lookalikes = [queue.upper(), queue.replace(".", "_"), f"old.{queue}"]
     for name in (queue, f"{queue}.retry.due", *siblings, *lookalikes):
         vhost.declare(name)
         vhost.publish(name, "one", "two")
-    assert set(watched()) == {queue, f"{queue}.retry.due"}
+    assert set(watched(vhost, trigger)) == {queue, f"{queue}.retry.due"}
 
     with vhost.channel() as channel:
         channel.basic_get(queue)
         expected = {queue: (2, 1), f"{queue}.retry.due": (2, 0)}
-        wait_for("the broker's statistics", lambda: watched() == expected)
+        wait_for("the broker's statistics", lambda: watched(vhost, trigger) == expected)
+
+
+def test_deferred_messages_keep_one_replica_and_add_none(vhost):
+    queues = {"a": {}, "b": {"ordered": True}}
+    config = {"broker": {"url": vhost.url}, "queues": queues}
+    keda = KEDA | {"messagesPerReplica": 5}
+    trigger, _ = triggers({"keda": keda, "config": config}, deferred=True)
+    assert trigger["value"] == "1000000000"
+    assert "activationValue" not in trigger
+
+    ends = ("deferred.spare.1h", "deferred.1m", "deferred.1500ms", "s1h", "d1m")
+    deferred = {f"a.retry.{end}" for end in ends}
+    for name in (*deferred, "a", "a.retry.due", "a.retry.1h", "aa.retry.deferred.1h"):
+        vhost.declare(name)
+    assert set(watched(vhost, trigger)) == deferred

@@ -24,12 +24,16 @@ spec:
     {{- /* Every replica gets all of a broadcast, so more of them relieve none. */}}
     {{- if ($settings).broadcast }}{{ continue }}{{ end }}
     {{- $target := $keda.messagesPerReplica | default (include "backstop.prefetch" $settings) }}
-    {{- $dueQueue := `(\.retry\.due)?` }}
+    {{- /* Any message wakes the first replica, and no backlog reaches a second. */}}
+    {{- $oneReplica := 1000000000 }}
+    {{- /* Only a running replica sees that the app works again, and more of them would not help it. */}}
+    {{- $deferred := list `\.retry\.(deferred\.(spare\.)?|[ds])[0-9]+[hms]+` $oneReplica }}
+    {{- $triggers := list (list `(\.retry\.due)?` $target) $deferred }}
     {{- if or ($settings).ordered (kindIs "map" ($settings).ordered) }}
-      {{- /* One replica consumes it: any message wakes the first, and no backlog reaches a second. */}}
-      {{- $target = 1000000000 }}
-      {{- $dueQueue = "" }}
+      {{- /* One replica consumes it, and it has no retry queues. */}}
+      {{- $triggers = list (list "" $oneReplica) }}
     {{- end }}
+    {{- range $triggers }}
     - type: rabbitmq
       authenticationRef: {{ $keda.authenticationRef | default (dict "name" $name) | toJson }}
       metadata:
@@ -38,12 +42,13 @@ spec:
         excludeUnacknowledged: "false"
         host: {{ print (toString $keda.managementUrl | trimSuffix "/") "/" | quote }}
         vhostName: {{ quote $vhost }}
-        {{- /* A pattern adds up the source queue and the due queue, and is no error before the first pod has declared the second. */}}
-        queueName: {{ printf "(?-i)^%s%s$" (regexQuoteMeta $queue) $dueQueue | quote }}
+        {{- /* A pattern adds up several queues, and is no error before a pod has declared them. */}}
+        queueName: {{ printf "(?-i)^%s%s$" (regexQuoteMeta $queue) (first .) | quote }}
         useRegex: "true"
         operation: sum
         mode: QueueLength
-        value: {{ int $target | quote }}
+        value: {{ int (last .) | quote }}
+    {{- end }}
     {{- end }}
 {{- if $keda.credentials.name }}
 ---
