@@ -79,10 +79,10 @@ pub enum Command {
     /// Serve the web console, without consuming
     #[command(after_help = "Example:\n  backstop console --broker amqp://localhost --queue orders")]
     Console(ConsoleArgs),
-    /// Make waiting retries due, once their cause is fixed
+    /// Make waiting retries and deferred messages due, once their cause is fixed
     #[command(after_help = "Example:\n  backstop retry-now orders --config backstop.yaml --rate 200")]
     RetryNow(RetriesArgs),
-    /// Move all retries back to the source queue, after the sidecars have stopped for good
+    /// Move all retries and deferred messages back to the source queue, after the sidecars have stopped for good
     #[command(after_help = "Example:\n  backstop release orders --config backstop.yaml --delay 45s")]
     Release(RetriesArgs),
     /// Print the JSON Schema of the settings file

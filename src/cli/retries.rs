@@ -19,7 +19,7 @@ use crate::telemetry::printable;
 pub struct RetriesArgs {
     #[command(flatten)]
     queue: QueueArgs,
-    /// Also the TTL queue of this delay, which the settings do not have; may be repeated
+    /// Also the TTL queues of this delay or maxDeferral, which the settings do not have; may be repeated
     #[arg(long, value_name = "DELAY", value_parser = delay)]
     delay: Vec<Delay>,
     /// Messages a second
@@ -62,5 +62,7 @@ pub(super) async fn move_retries(args: &RetriesArgs, destination: MoveTo) -> Res
         let name = queue.names.queue(Target::Waiting(*delay));
         print(format_args!("There is no queue {}; check --delay.\n", printable(&name)))?;
     }
-    print("The broker cannot list its queues: name any delay that the settings lack with --delay.\n")
+    print(
+        "The broker cannot list its queues: name any delay or maxDeferral that the settings lack with --delay.\n",
+    )
 }

@@ -22,7 +22,7 @@ pub(super) async fn status(config: &Config, json: bool) -> Result<()> {
     }
 }
 
-const TITLES: [&str; 12] = [
+const TITLES: [&str; 14] = [
     "QUEUE",
     "STATE",
     "IN FLIGHT",
@@ -30,10 +30,12 @@ const TITLES: [&str; 12] = [
     "UNACKED",
     "BACKLOG",
     "WAITING",
+    "DEFERRED",
     "DUE",
     "DEAD",
     "ACKED",
     "RETRIED",
+    "DEFERRALS",
     "DROPPED",
 ];
 
@@ -61,6 +63,9 @@ impl Display for StatusReport<'_> {
         for queue in queues {
             if let Some(problem) = queue.problem.as_ref().filter(|_| queue.problem != broker.problem) {
                 writeln!(f, "\n{}: {}", printable(&queue.name), printable(problem))?;
+            }
+            if let Some(slowed) = &queue.slowed {
+                writeln!(f, "\n{}: {}.", printable(&queue.name), printable(slowed))?;
             }
             for risk in queue.at_risk.values() {
                 writeln!(f, "\n{}: {}", printable(&queue.name), printable(risk))?;
@@ -117,6 +122,7 @@ fn row(queue: &QueueStatus, mode: Option<&Mode>) -> Row {
         |role: fn(Depths) -> u64| queue.depths.map_or("?".to_owned(), |depths| role(depths).to_string());
     let pulled = mode == Some(&Mode::Pull);
     let broadcast = queue.dropped > 0 || matches!(mode, Some(Mode::Broadcast(_)));
+    let defers = queue.deferred > 0 || queue.depths.is_some_and(|depths| depths.deferred > 0);
     [
         Some(printable(&queue.name)),
         Some(queue.state.token().to_owned()),
@@ -125,10 +131,12 @@ fn row(queue: &QueueStatus, mode: Option<&Mode>) -> Row {
         Some(queue.unacked.to_string()),
         Some(depth(|depths| depths.source)),
         (!broadcast).then(|| depth(|depths| depths.waiting)),
+        defers.then(|| depth(|depths| depths.deferred)),
         (!broadcast).then(|| depth(|depths| depths.due)),
         (!broadcast).then(|| depth(|depths| depths.dead)),
         Some(queue.acked.to_string()),
         (!broadcast).then(|| queue.retried.to_string()),
+        defers.then(|| queue.deferred.to_string()),
         broadcast.then(|| queue.dropped.to_string()),
     ]
 }

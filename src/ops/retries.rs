@@ -1,4 +1,4 @@
-//! Moves retries before their time: to the due queue, or back to the source queue for good.
+//! Moves retries and deferred messages before their time: to the due queue, or back to the source queue for good.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::broker::{
 use crate::config::{Queue, Target};
 use crate::message::{Arrival, Lane, Message, RawMessage};
 use crate::pace::Pace;
-use crate::policy::Delay;
+use crate::policy::{DeferredQueue, Delay};
 
 const MAX_BATCH: usize = 50;
 const MAX_BATCH_BYTES: usize = 8 * 1024 * 1024;
@@ -28,7 +28,8 @@ pub struct Retries<'a> {
     broker: &'a Broker,
     queue: Arc<Queue>,
     topology: Topology,
-    delays: BTreeSet<Delay>,
+    /// Less those that turned out not to exist.
+    ttl_queues: Vec<Target>,
     pace: Pace,
     /// Called with the number moved and the number found.
     progress: &'a mut dyn FnMut(u64, u64),
@@ -36,7 +37,7 @@ pub struct Retries<'a> {
 }
 
 impl<'a> Retries<'a> {
-    /// `retired` are delays that the settings no longer have.
+    /// `retired` are delays, or values of `maxDeferral`, that the settings no longer have.
     pub fn new(
         broker: &'a Broker,
         queue: Queue,
@@ -44,14 +45,20 @@ impl<'a> Retries<'a> {
         pace: Pace,
         progress: &'a mut dyn FnMut(u64, u64),
     ) -> Self {
-        let policies = queue.handlings().flat_map(|handling| handling.policy.waiting_queues());
-        let delays = policies.chain(retired.iter().copied()).collect();
+        let policies = || queue.handlings().map(|handling| &handling.policy);
+        let delays: BTreeSet<_> =
+            policies().flat_map(|policy| policy.waiting_queues()).chain(retired.iter().copied()).collect();
+        let deferrals = policies().map(|policy| policy.max_deferral).chain(retired.iter().copied());
+        let deferred: BTreeSet<_> = deferrals.flat_map(DeferredQueue::all).collect();
+        // The longest delay is first, because that is where a retry that fails again goes next.
+        let waiting = delays.into_iter().rev().map(Target::Waiting);
+        let ttl_queues = waiting.chain(deferred.into_iter().map(Target::Deferred)).collect();
         let queue = Arc::new(queue);
         Self {
             broker,
             topology: Topology::new(broker.consuming.clone(), queue.clone()),
             queue,
-            delays,
+            ttl_queues,
             pace,
             progress,
             moved: 0,
@@ -84,7 +91,8 @@ impl<'a> Retries<'a> {
 
     /// After a move: whether this delay turned out to have no queue.
     pub fn lacks(&self, delay: Delay) -> bool {
-        !self.delays.contains(&delay)
+        let deferred = DeferredQueue::all(delay).map(Target::Deferred);
+        !self.ttl_queues.iter().any(|target| target.ttl() == Some(delay) || deferred.contains(target))
     }
 
     async fn refuse_if_consumed(&self) -> Result<(), Error> {
@@ -98,16 +106,15 @@ impl<'a> Retries<'a> {
         Err(Error::Failed(format!("{due} is being consumed; stop every sidecar first")))
     }
 
-    /// The queues that hold something, and how much. The longest delay is first, because that is
-    /// where a retry that fails again goes next.
+    /// The queues that hold something, and how much.
     async fn count_waiting(&mut self, last: Option<Target>) -> Result<Vec<(String, u64)>, Error> {
         let mut found = Vec::new();
-        for target in self.delays.clone().into_iter().rev().map(Target::Waiting).chain(last) {
+        for target in self.ttl_queues.clone().into_iter().chain(last) {
             let name = self.queue.names.queue(target);
-            match (self.topology.count(&name).await?, target) {
-                (Some(counts), _) if counts.messages > 0 => found.push((name, counts.messages)),
-                (None, Target::Waiting(delay)) => drop(self.delays.remove(&delay)),
-                _ => {}
+            match self.topology.count(&name).await? {
+                Some(counts) if counts.messages > 0 => found.push((name, counts.messages)),
+                Some(_) => {}
+                None => self.ttl_queues.retain(|other| *other != target),
             }
         }
         Ok(found)
@@ -158,11 +165,8 @@ impl<'a> Retries<'a> {
         while copies.len() < most && bytes < MAX_BATCH_BYTES {
             let Some(taken) = reader.get().await? else { break };
             bytes += taken.raw.body.len();
-            let ((key, mut copy), handle) = self.copy_of(taken);
-            if releasing {
-                copy.restore_priority();
-            }
-            copies.push((key, copy));
+            let (copy, handle) = self.copy_of(taken, releasing);
+            copies.push(copy);
             handles.push(handle);
         }
         let (proofs, sent) = publisher.send(&copies).await;
@@ -171,10 +175,17 @@ impl<'a> Retries<'a> {
     }
 
     /// With its count, and under the routing key that it was first published with.
-    fn copy_of(&self, Taken { raw, route, handle, .. }: Taken) -> ((Bytes, RawMessage), AckHandle) {
-        let queue = self.queue.name();
+    fn copy_of(&self, taken: Taken, releasing: bool) -> ((Bytes, RawMessage), AckHandle) {
+        let (Taken { raw, route, handle, .. }, queue) = (taken, self.queue.name());
         let arrival = Arrival { queue, lane: Lane::Due, route, redelivered: false };
-        let message = Message::read(raw, arrival, generated_id);
-        ((message.route.routing_key.clone(), message.copy(queue, None)), handle)
+        let mut message = Message::read(raw, arrival, generated_id);
+        if !releasing {
+            self.queue.handling(&message).policy.end_deferral(&mut message.history);
+        }
+        let mut copy = message.copy(queue, None);
+        if releasing {
+            copy.restore_priority();
+        }
+        ((message.route.routing_key, copy), handle)
     }
 }

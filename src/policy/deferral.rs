@@ -1,6 +1,6 @@
 //! Which attempts may be put off while the app is unhealthy, and where their messages wait.
 
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::{Delay, Policy};
 use crate::message::History;
@@ -20,6 +20,21 @@ pub enum Risk {
 pub struct DeferredQueue {
     pub risk: Risk,
     pub ttl: Delay,
+}
+
+impl DeferredQueue {
+    /// Those of one `maxDeferral`, under any schedule.
+    pub fn all(max_deferral: Delay) -> [Self; 3] {
+        let first = |risk| Self { risk, ttl: max_deferral };
+        [first(Risk::Spare), first(Risk::Last), Self::repeat(max_deferral)]
+    }
+
+    /// Only the head of a queue expires, so a message with less time left than those before it would be late.
+    /// One that is deferred again therefore waits in short steps.
+    fn repeat(max_deferral: Delay) -> Self {
+        let step = Delay::at_least(max_deferral.duration() / 60).max(Delay::seconds(1));
+        Self { risk: Risk::Last, ttl: step.min(max_deferral) }
+    }
 }
 
 impl Policy {
@@ -42,28 +57,27 @@ impl Policy {
         };
         // A stamp from the future is not ours, and would have no bound.
         let waited = now.duration_since(since).ok()?;
-        let again = self.repeat_queue();
+        let again = DeferredQueue::repeat(self.max_deferral);
         (waited + again.ttl.duration() <= self.max_deferral.duration()).then_some(again)
     }
 
-    /// Only the head of a queue expires, so a message with less time left than those before it would be late.
-    /// One that is deferred again therefore waits in short steps.
-    fn repeat_queue(&self) -> DeferredQueue {
-        let step = Delay::at_least(self.max_deferral.duration() / 60).max(Delay::seconds(1));
-        DeferredQueue { risk: Risk::Last, ttl: step.min(self.max_deferral) }
+    /// Spends the message's `maxDeferral` if its next attempt could be deferred, so that the attempt is made.
+    pub fn end_deferral(&self, history: &mut History) {
+        if self.risk(history).is_some() {
+            history.deferred_at = Some(UNIX_EPOCH);
+        }
     }
 
     pub fn deferred_queues(&self) -> impl Iterator<Item = DeferredQueue> {
         let retries = self.schedule.delays().len();
-        let first = |risk| DeferredQueue { risk, ttl: self.max_deferral };
-        let last = [first(Risk::Last), self.repeat_queue()].into_iter().filter(move |_| retries > 0);
-        (retries > 1).then(|| first(Risk::Spare)).into_iter().chain(last)
+        let is_used = move |queue: &DeferredQueue| retries > usize::from(queue.risk == Risk::Spare);
+        DeferredQueue::all(self.max_deferral).into_iter().filter(is_used)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
+    use std::time::Duration;
 
     use super::*;
     use crate::policy::Schedule;
@@ -83,6 +97,16 @@ mod tests {
         assert_eq!(risks(1, false), [None, last]);
         assert_eq!(risks(3, false), [None, None, spare, last]);
         assert_eq!(risks(3, true), [None, last, last, last]);
+    }
+
+    #[test]
+    fn only_a_deferral_that_could_begin_now_is_ended() {
+        let [early, last] = [1, 3].map(|retry_count| {
+            let mut history = History { retry_count, ..History::default() };
+            policy(3).end_deferral(&mut history);
+            policy(3).deferred_queue(&History { retry_count: 3, ..history }, SystemTime::now())
+        });
+        assert!(early.is_some() && last.is_none());
     }
 
     #[test]

@@ -52,13 +52,14 @@ pub(super) fn unless_disconnected(error: &Error) -> Option<String> {
     (!matches!(error, Error::Disconnected)).then(|| error.to_string())
 }
 
-/// Notices a retry that has waited less than half of its queue's TTL.
+/// Notices a retry or a deferred message that has waited less than half of its queue's TTL.
 pub(super) fn check_wait<H>(context: &Context, delivery: &Delivery<H>) -> Option<()> {
     let name = str::from_utf8(delivery.expired_from.as_ref()?).ok()?;
-    let (source, Target::Waiting(delay)) = Names::parse(name)? else { return None };
-    let waited = delivery.message.history.last_failed_at?.elapsed().ok()?;
+    let ((source, target), history) = (Names::parse(name)?, &delivery.message.history);
+    let since = if let Target::Deferred(_) = target { history.deferred_at } else { history.last_failed_at };
+    let (delay, waited) = (target.ttl()?, since?.elapsed().ok()?);
     let is_early = waited * 2 < delay.duration() && waited + CLOCK_SKEW < delay.duration();
-    (is_early && source == context.queue.name() && context.queue.waiting_queues().contains(&delay))
+    (is_early && source == context.queue.name() && context.queue.ttl_queues().any(|own| own == target))
         .then(|| context.shared.retention.left_early(name, waited))
 }
 

@@ -26,6 +26,7 @@ pub struct Metrics {
     pub(super) at_risk: IntGaugeVec,
     policy_check_failing: IntGaugeVec,
     in_flight: IntGaugeVec,
+    concurrency_limit: IntGaugeVec,
     leased: IntGaugeVec,
     unacked: IntGaugeVec,
     depth: IntGaugeVec,
@@ -96,6 +97,7 @@ impl Metrics {
                 "1 while the management API cannot be read.",
             )?,
             in_flight: gauge("in_flight", &["queue"], "Calls to the app now running.")?,
+            concurrency_limit: gauge("concurrency_limit", &["queue"], "The most calls that may run now.")?,
             leased: gauge("leased", &["queue"], "Messages that the app holds on a lease.")?,
             unacked: gauge("unacked", &["queue"], "Messages that this replica holds.")?,
             depth: gauge(
@@ -146,6 +148,7 @@ impl Metrics {
         for queue in &status.queues {
             let name = queue.name.as_str();
             set(&self.in_flight, &[name], queue.in_flight);
+            set(&self.concurrency_limit, &[name], queue.concurrency_limit);
             set(&self.leased, &[name], queue.leased);
             set(&self.unacked, &[name], queue.unacked);
             for state in State::ALL {
@@ -155,6 +158,7 @@ impl Metrics {
             for (role, depth) in [
                 ("source", depths.source),
                 ("waiting", depths.waiting),
+                ("deferred", depths.deferred),
                 ("due", depths.due),
                 ("dead", depths.dead),
             ] {

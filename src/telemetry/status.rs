@@ -69,6 +69,7 @@ pub struct QueueStatus {
     pub retried: u64,
     pub dead_lettered: u64,
     pub handed_back: u64,
+    /// How often this replica has deferred a message. One message can count more than once.
     #[serde(default)]
     pub deferred: u64,
     /// Broadcasts that failed.
@@ -81,6 +82,7 @@ pub struct QueueStatus {
 pub struct Depths {
     pub source: u64,
     pub waiting: u64,
+    /// Messages whose last attempts wait for a healthier app.
     #[serde(default)]
     pub deferred: u64,
     pub due: u64,

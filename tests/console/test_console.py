@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -278,6 +279,31 @@ def test_without_a_sidecar_and_behind_a_token(
         expect(page.get_by_role("img", name="Dead letters: 1")).to_be_visible()
     expect(page.get_by_role("alert")).to_contain_text("Backstop does not answer")
     picture(page, "gone")
+
+
+def test_a_slowed_queue_says_why_and_shows_its_deferred_messages(
+    backstop: Path, vhost: Vhost, app: App, page: Page, tmp_path: Path
+) -> None:
+    bindings = [{"exchange": "amq.topic", "routingKey": "order.#"}]
+    retry = {"maxRetries": 1, "delays": ["50ms"]}
+    queue = {"declare": {"bindings": bindings}, "retry": retry, "brakeAfter": 3}
+    settings: dict[str, object] = {
+        "broker": {"url": vhost.url},
+        "app": {"url": app.url},
+        "queues": {"orders": queue},
+    }
+    deferred = page.get_by_role("img", name=re.compile("Deferred: [1-9]"))
+    with console(backstop, "run", settings, tmp_path) as url:
+        page.goto(url)
+        expect(page.get_by_text("Consuming")).to_be_visible()
+        publish(vhost, "order.paid", {str(n): ("{}", [500, "down"]) for n in range(20)})
+        expect(deferred).to_contain_text("since start")
+        expect(page.get_by_text("Braked", exact=True)).to_be_visible()
+        expect(page.get_by_text(re.compile("failed, so .* until"))).to_be_visible()
+        picture(page, "deferred")
+    with console(backstop, "console", settings, tmp_path) as url:
+        page.goto(url)
+        expect(deferred).to_be_visible()
 
 
 def modes(vhost: Vhost, app: App) -> dict[str, object]:

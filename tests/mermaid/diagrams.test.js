@@ -77,6 +77,7 @@ for (const name of AWKWARD_NAMES) {
     const retry = { maxRetries: 4, delays: ["1s", "5s"] };
     const declare = { bindings: [{ exchange: name, routingKey: name }] };
     const [diagram] = plan({ [name]: { retry, declare } });
+    const deferred = `${name}.retry.deferred.*`;
     assert.deepEqual(await edges(diagram), [
       ["publish", "", name],
       [name, name, name],
@@ -87,6 +88,8 @@ for (const name of AWKWARD_NAMES) {
       ["POST /", "retry 2 to 4", `${name}.retry.5s`],
       [`${name}.retry.5s`, "after 5s", `${name}.retry.due`],
       [`${name}.retry.due`, "prefetch 16", "POST /"],
+      [`${name}.retry.due`, "last attempts, while the app is unhealthy", deferred],
+      [deferred, "once it works, or after 1h", "POST /"],
       ["POST /", "5 failures, with 16s of waiting", `${name}.dlq`],
       ["POST /", "status 400, 422", `${name}.dlq`],
       [`${name}.dlq`, "backstop dlq replay", `${name}.retry.due`],

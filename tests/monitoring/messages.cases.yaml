@@ -88,8 +88,29 @@ tests:
       - {alertname: BackstopBacklogRising, eval_time: 24m, exp_alerts: []}
       - {alertname: BackstopBacklogRising, eval_time: 40m, exp_alerts: []}
 
+  # BackstopMessagesDeferred
+  - name: deferred messages count once over replicas, also while one is tried, and until they have left
+    interval: 1m
+    input_series:
+      - series: backstop_queue_depth{namespace="shop", queue="orders", instance="a", role="deferred"}
+        values: 1 1 1 0 1 1 12x5 0x10
+      - series: backstop_queue_depth{namespace="shop", queue="orders", instance="b", role="deferred"}
+        values: 1 1 1 0 1 1 12x5 0x10
+      - series: backstop_queue_depth{namespace="shop", queue="orders", instance="a", role="waiting"}
+        values: 40x22
+    alert_rule_test:
+      - {alertname: BackstopMessagesDeferred, eval_time: 4m, exp_alerts: []}
+      - alertname: BackstopMessagesDeferred
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, queue: orders}
+            exp_annotations:
+              summary: 'orders: 12 messages wait for the app to work before their last attempts'
+              runbook: docs/alerts.md#backstopmessagesdeferred
+      - {alertname: BackstopMessagesDeferred, eval_time: 15m, exp_alerts: []}
+
   # BackstopRetryShareHigh
-  - name: the share is of all replicas' attempts, without hand-backs or other namespaces
+  - name: the share is of all replicas' attempts, without hand-backs, deferrals or other namespaces
     interval: 1m
     input_series:
       - series: backstop_messages_total{namespace="shop", queue="orders", instance="a", outcome="retried"}
@@ -97,6 +118,8 @@ tests:
       - series: backstop_messages_total{namespace="shop", queue="orders", instance="b", outcome="acked"}
         values: 0+30x30
       - series: backstop_messages_total{namespace="shop", queue="orders", instance="a", outcome="handed_back"}
+        values: 0+500x30
+      - series: backstop_messages_total{namespace="shop", queue="orders", instance="a", outcome="deferred"}
         values: 0+500x30
       - series: backstop_messages_total{namespace="staging", queue="orders", instance="a", outcome="acked"}
         values: 0+900x30
@@ -238,6 +261,22 @@ tests:
         values: 1x60
     alert_rule_test:
       - {alertname: BackstopNoReplicaForWork, eval_time: 15m, exp_alerts: []}
+      - alertname: BackstopNoReplicaForWork
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, queue: orders}
+            exp_annotations:
+              summary: 'orders: no replica reports, and the last one left messages behind'
+              runbook: docs/alerts.md#backstopnoreplicaforwork
+
+  - name: deferred messages need a replica to see that the app works again
+    interval: 1m
+    input_series:
+      - series: backstop_queue_depth{namespace="shop", queue="orders", instance="a", role="deferred"}
+        values: 5x10 stale
+      - series: backstop_state{namespace="shop", queue="orders", instance="a", state="braked"}
+        values: 1x10 stale
+    alert_rule_test:
       - alertname: BackstopNoReplicaForWork
         eval_time: 25m
         exp_alerts:

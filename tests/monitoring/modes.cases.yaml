@@ -12,6 +12,8 @@ tests:
         values: 0x60
       - series: backstop_messages_total{namespace="shop", queue="jobs", instance="a", outcome="handed_back"}
         values: 0+1x60
+      - series: backstop_messages_total{namespace="shop", queue="jobs", instance="a", outcome="deferred"}
+        values: 0+1x60
       - series: backstop_leased{namespace="shop", queue="jobs", instance="a"}
         values: 0x60
     alert_rule_test:

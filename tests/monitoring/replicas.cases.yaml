@@ -77,7 +77,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: shop, queue: orders, instance: a, state: braked}
             exp_annotations:
-              summary: 'orders: every call fails, so a has slowed down'
+              summary: 'orders: calls fail, so a slows down or defers last attempts'
               runbook: docs/alerts.md#backstopbraked
 
   - name: braked for a moment

@@ -19,6 +19,15 @@ groups:
           summary: '{{ $labels.queue }}: about {{ printf "%.0f" $value }} dead-lettered in 15 minutes'
           runbook: docs/alerts.md#backstopdeadlettersgrowing
 
+      - alert: BackstopMessagesDeferred
+        # A message leaves its queue for as long as it is tried, so one sample can miss it.
+        expr: max by (namespace, job, queue) (max_over_time(backstop_queue_depth{role="deferred"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.queue }}: {{ printf "%.0f" $value }} messages wait for the app to work before their last attempts'
+          runbook: docs/alerts.md#backstopmessagesdeferred
+
       - alert: BackstopBroadcastsDropped
         expr: |
           sum by (namespace, job, queue) (
@@ -47,7 +56,7 @@ groups:
       - alert: BackstopRetryShareHigh
         expr: |
           (sum by (namespace, job, queue) (increase(backstop_messages_total{outcome="retried"}[10m])) >= 10)
-          / sum by (namespace, job, queue) (increase(backstop_messages_total{outcome!="handed_back"}[10m]))
+          / sum by (namespace, job, queue) (increase(backstop_messages_total{outcome!="handed_back", outcome!="deferred"}[10m]))
           > 0.2
         for: 15m
         labels: {severity: warning}
@@ -81,7 +90,7 @@ groups:
         expr: |
           max by (namespace, job, queue) (backstop_queue_depth{role=~"source|due"}) > 0
           and on (namespace, job, queue) backstop_queue_mode{mode="pull"}
-          unless on (namespace, job, queue) increase(backstop_messages_total{outcome!="handed_back"}[15m]) > 0
+          unless on (namespace, job, queue) increase(backstop_messages_total{outcome!="handed_back", outcome!="deferred"}[15m]) > 0
           unless on (namespace, job, queue) backstop_leased > 0
           unless on (namespace, job, queue) backstop_state{state="paused"} == 1
         for: 15m
@@ -97,7 +106,7 @@ groups:
         expr: |
           max by (namespace, job, queue) (
             (
-              last_over_time(max by (namespace, job, queue) (backstop_queue_depth{role=~"source|due"})[1d:1m]) > 0
+              last_over_time(max by (namespace, job, queue) (backstop_queue_depth{role=~"source|due|deferred"})[1d:1m]) > 0
               unless on (namespace, job, queue) last_over_time(backstop_state[10m])
             ) or (
               last_over_time(max by (namespace, job, queue) (backstop_queue_depth{role="waiting"})[1d:1m]) > 0
@@ -140,7 +149,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.queue }}: every call fails, so {{ $labels.instance }} has slowed down'
+          summary: '{{ $labels.queue }}: calls fail, so {{ $labels.instance }} slows down or defers last attempts'
           runbook: docs/alerts.md#backstopbraked
 
       - alert: BackstopAppAway

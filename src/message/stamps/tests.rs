@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::message::{Table, arbitrary, wire};
+use crate::message::{DeadLetter, Table, arbitrary, wire};
 
 fn arrival(lane: Lane) -> Arrival<'static> {
     let route = Route { exchange: "latest".into(), routing_key: "hop".into() };
@@ -119,4 +119,24 @@ fn a_body_that_only_claims_to_be_an_envelope_is_left_alone() {
     let mut claim = raw(&[]).wrapped(0);
     claim.body.truncate(1);
     assert_eq!(read(claim.clone(), arrival(Lane::Source)).body, claim.body);
+}
+
+#[test]
+fn a_deferral_and_a_doubt_end_with_the_retries() {
+    let mut message = read(raw(&[]), arrival(Lane::Source));
+    message.history =
+        History { deferred_at: Some(std::time::UNIX_EPOCH), doubted: true, ..History::default() };
+    let retry = message.copy("orders", None);
+    assert_eq!(read(expire(retry.clone()), arrival(Lane::Due)).history, message.history);
+
+    // Somebody may move a deferred message to the DLQ by hand.
+    let moved = DeadLetter::read(retry, arrival(Lane::Due).route, "orders").unwrap();
+    let edit = Some((Bytes::from("edited"), std::time::UNIX_EPOCH));
+    for copy in [
+        message.copy("orders", Some("rejected")),
+        moved.replayed("orders", None),
+        moved.replayed("orders", edit),
+    ] {
+        assert_eq!([DEFERRED_AT, DOUBTED].map(|name| copy.properties.header(name)), [None, None]);
+    }
 }

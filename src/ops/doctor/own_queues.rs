@@ -78,8 +78,8 @@ async fn fetch(
     };
     let (mut dlqs, mut bytes) = (BTreeSet::new(), HashMap::new());
     for queue in &config.queues {
-        let waiting = queue.waiting_queues().into_iter().map(Target::Waiting);
-        let working = waiting.chain(queue.first_targets()).filter(|target| *target != Target::Dead);
+        let working =
+            queue.ttl_queues().chain(queue.first_targets()).filter(|target| *target != Target::Dead);
         snapshot.queues.extend(working.map(|target| as_declared(queue.names.queue(target), target)));
         // Only its name matters.
         snapshot.queues.push(as_declared(queue.name().to_owned(), Target::Due));
@@ -98,7 +98,7 @@ async fn fetch(
 /// With those of Backstop's arguments that a policy competes with.
 fn as_declared(name: String, target: Target) -> DeclaredQueue {
     let mut arguments = vec![("x-delivery-limit", json!(i32::MAX))];
-    if let Target::Waiting(delay) = target {
+    if let Some(delay) = target.ttl() {
         arguments.extend([("x-message-ttl", json!(delay.millis())), ("x-overflow", json!("reject-publish"))]);
     }
     DeclaredQueue {

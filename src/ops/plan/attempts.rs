@@ -1,12 +1,13 @@
 //! The attempts that a message gets if every one of them fails.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hyper::Uri;
 
 use crate::config::{Handling, Mode, Queue, Target};
 use crate::ops::words::listed;
-use crate::policy::{Delay, Matcher};
+use crate::policy::{DeferredQueue, Delay, Matcher};
 
 pub struct AttemptPlan<'a> {
     /// `None` for the messages that match no rule.
@@ -18,6 +19,8 @@ pub struct AttemptPlan<'a> {
     pub rejecting: Option<&'a [u16]>,
     /// Those that `maxAge` allows.
     pub retries: Vec<PlannedRetry>,
+    /// `None` if no attempt is ever deferred.
+    pub max_deferral: Option<Delay>,
 }
 
 pub struct PlannedRetry {
@@ -51,7 +54,9 @@ impl<'a> AttemptPlan<'a> {
         let path = (queue.mode != Mode::Pull).then_some(&handling.path);
         let rejecting =
             (path.is_some() && queue.broadcast().is_none()).then_some(&*policy.dead_letter_statuses);
-        Self { rule, handling, path, rejecting, retries: retries.collect() }
+        let retries: Vec<_> = retries.collect();
+        let defers = queue.has_retry_queues() && queue.limits.brake_after > 0 && !retries.is_empty();
+        Self { rule, handling, path, rejecting, retries, max_deferral: defers.then_some(policy.max_deferral) }
     }
 
     /// The time from the first failure to the last attempt: the longest outage that a message survives.
@@ -64,6 +69,16 @@ impl<'a> AttemptPlan<'a> {
         let timeout = self.handling.timeout;
         let retries: Duration = self.retries.iter().map(|retry| retry.delay.duration() + timeout).sum();
         timeout + self.handling.policy.max_age.map_or(retries, |max_age| retries.min(max_age + timeout))
+    }
+
+    /// The worst case while the app is unhealthy. `maxAge` does not shorten a deferral.
+    pub fn worst_case_deferred(&self) -> Option<Duration> {
+        Some(self.worst_case() + self.max_deferral?.duration())
+    }
+
+    /// The queues that its messages can be deferred to.
+    pub fn deferred_queues(&self) -> BTreeSet<DeferredQueue> {
+        self.handling.policy.deferred_queues().filter(|_| self.max_deferral.is_some()).collect()
     }
 
     /// Like `status 400, 422`, if any status dead-letters at once.

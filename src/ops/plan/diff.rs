@@ -123,7 +123,8 @@ impl Comparison {
         self.load("concurrency", both.map(|queue| queue.limits.concurrency));
         self.load("the number of messages that a replica holds", both.map(held_per_replica));
         match both.map(|queue| queue.limits.brake_after) {
-            [(1..), 0] => self.note(true, "the brake is off, so a failing app gets full traffic"),
+            [(1..), 0] => self
+                .note(true, "the brake is off, so a failing app gets full traffic and nothing is deferred"),
             failures @ [old, new] => {
                 self.value(old > 0 && f64::from(new) > f64::from(old) * RISKY_FACTOR, "brakeAfter", failures);
             }
@@ -172,17 +173,20 @@ impl Comparison {
     }
 
     fn retired(&mut self, old: &Queue, new: &Queue) {
-        let names = |delays: &BTreeSet<Delay>| {
-            listed(delays.iter().map(|delay| old.names.queue(Target::Waiting(*delay))))
-        };
+        let waiting = |delays: BTreeSet<Delay>| Vec::from_iter(delays.into_iter().map(Target::Waiting));
+        let unused = old.ttl_queues().filter(|target| new.ttl_queues().all(|kept| kept != *target));
         let ([before, after], usable) = ([old, new].map(scheduled_delays), new.waiting_queues());
-        for (delays, effect) in [
-            (&old.waiting_queues() - &usable, "are retired, and can be deleted once empty"),
-            (&(&before - &after) & &usable, "are retired from the schedule, and serve only a Retry-After"),
-            (&after - &before, "join the schedule"),
+        for (targets, effect) in [
+            (unused.collect(), "are retired, and can be deleted once empty"),
+            (
+                waiting(&(&before - &after) & &usable),
+                "are retired from the schedule, and serve only a Retry-After",
+            ),
+            (waiting(&after - &before), "join the schedule"),
         ] {
-            if !delays.is_empty() {
-                self.note(false, format!("these queues {effect}: {}", names(&delays)));
+            if !targets.is_empty() {
+                let names = listed(targets.into_iter().map(|target| old.names.queue(target)));
+                self.note(false, format!("these queues {effect}: {names}"));
             }
         }
     }
@@ -257,6 +261,13 @@ impl Comparison {
         self.value(false, "maxAge", policies.map(|policy| policy.max_age.map_or("none".to_owned(), brief)));
         let caps @ [old, new] = policies.map(|policy| policy.max_retry_after);
         self.value(old.duration().div_duration_f64(new.duration()) > RISKY_FACTOR, "maxRetryAfter", caps);
+        if let [Some(old), Some(new)] = both.map(|plan| plan.max_deferral) {
+            self.value(
+                old.duration().div_duration_f64(new.duration()) > RISKY_FACTOR,
+                "maxDeferral",
+                [old, new],
+            );
+        }
         let [Some(old), Some(new)] = both.map(|plan| plan.rejecting.map(BTreeSet::from_iter)) else {
             return;
         };

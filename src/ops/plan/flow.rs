@@ -72,6 +72,11 @@ fn draw(queue: &Queue, plan: &AttemptPlan) -> Diagram {
     }
     if let Some(due) = due {
         diagram.edge(due, &prefetch, app);
+        if let Some(longest) = plan.max_deferral {
+            let deferred = diagram.node(Shape::Queue, &[&format!("{}.retry.deferred.*", queue.name())]);
+            diagram.edge(due, "last attempts, while the app is unhealthy", deferred);
+            diagram.edge(deferred, &format!("once it works, or after {longest}"), app);
+        }
     }
 
     let dead = diagram.node(Shape::Queue, &[&dead]);

@@ -60,6 +60,8 @@ fn schedule(plan: &AttemptPlan) -> Value {
         "attempts": std::iter::once(first).chain(retries).collect::<Value>(),
         "waitedMs": plan.waited().as_millis(),
         "worstCaseMs": plan.worst_case().as_millis(),
+        "maxDeferralMs": plan.max_deferral.map(|longest| longest.millis()),
+        "worstCaseDeferredMs": plan.worst_case_deferred().map(|worst| worst.as_millis()),
         "maxAgeMs": policy.max_age.map(|max_age| max_age.as_millis()),
         "maxRetryAfterMs": policy.max_retry_after.millis(),
         "deadLetterOnStatus": plan.rejecting.unwrap_or_default(),

@@ -16,6 +16,7 @@ pub struct Declared {
     pub while_consuming: Vec<String>,
     pub on_first_use: Vec<String>,
     pub on_retry_after: Vec<String>,
+    pub on_deferral: Vec<String>,
 }
 
 impl Declared {
@@ -31,11 +32,13 @@ impl Declared {
                 delays.filter(|delay| scheduled.contains(delay) == in_schedule).map(Target::Waiting);
             targets.filter(|target| !first.contains(target)).map(|target| queue.names.queue(target)).collect()
         };
+        let deferred: BTreeSet<_> = AttemptPlan::all(queue).flat_map(|plan| plan.deferred_queues()).collect();
         Self {
             at_start: source.chain(first.iter().map(|target| queue.names.queue(*target))).collect(),
             while_consuming: lock.into_iter().chain(marker).chain(replica_queue(queue)).collect(),
             on_first_use: later(true),
             on_retry_after: later(false),
+            on_deferral: deferred.into_iter().map(|it| queue.names.queue(Target::Deferred(it))).collect(),
         }
     }
 }

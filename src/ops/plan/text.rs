@@ -78,6 +78,12 @@ impl Text<'_> {
         }
         let (waited, worst) = (spelled(plan.waited()), spelled(plan.worst_case()));
         writeln!(f, ".\n  It waits {waited} in all. With timeouts, the worst case is {worst}.")?;
+        if let Some((longest, worst)) = plan.max_deferral.zip(plan.worst_case_deferred().map(spelled)) {
+            writeln!(
+                f,
+                "  An unhealthy app defers the last attempts by up to {longest}, which makes that {worst}."
+            )?;
+        }
         if !plan.retries.is_empty() {
             let request = if plan.path.is_some() { "Retry-After" } else { "own delay" };
             writeln!(f, "  The app's {request} can make any wait up to {}.", policy.max_retry_after)?;
@@ -87,13 +93,15 @@ impl Text<'_> {
 }
 
 fn declared(f: &mut Formatter<'_>, queue: &Queue) -> fmt::Result {
-    let Declared { at_start, while_consuming, on_first_use, on_retry_after } = Declared::by(queue);
+    let Declared { at_start, while_consuming, on_first_use, on_retry_after, on_deferral } =
+        Declared::by(queue);
     writeln!(f, "  It declares the exchange {} and these queues:", printable(&queue.names.exchange()))?;
     for (mut when, names) in [
         ("at start", at_start),
         ("while consuming", while_consuming),
         ("on first use", on_first_use),
         ("on a Retry-After", on_retry_after),
+        ("on a deferral", on_deferral),
     ] {
         for line in names.chunks(NAMES_PER_LINE) {
             writeln!(f, "    {:<16}  {}", std::mem::take(&mut when), printable(&line.join("  ")))?;

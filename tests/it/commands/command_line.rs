@@ -78,6 +78,7 @@ fn plan_prints_each_schedule() {
         4  90s       3m 500ms      mail.retry.90s
   Then to mail.dlq; at once on status 400, 422.
   It waits 3m 500ms in all. With timeouts, the worst case is 7m 500ms.
+  An unhealthy app defers the last attempts by up to 1h, which makes that 1h 7m 500ms.
   The app's Retry-After can make any wait up to 2h.
 
   A replica holds up to 32 messages.

@@ -173,6 +173,22 @@ fn a_running_broker_shows_greedy_consumers_stranded_retries_and_retired_queues()
 }
 
 #[test]
+fn the_queue_of_an_earlier_max_deferral_is_retired() {
+    let (vhost, app) = (Vhost::with("classic"), App::answering(200));
+    let setup = Setup::new(&vhost, &app, json!({}));
+    setup.ready().stop();
+    for ttl in ["1h", "7m"] {
+        vhost.declare(
+            &format!("orders.retry.deferred.{ttl}"),
+            json!({"x-queue-type": "quorum", "x-delivery-limit": i32::MAX}),
+        );
+    }
+    let retired = ["retired-retry-queue orders.retry.deferred.7m"];
+    let (_, report) = await_findings(&vhost, &setup.settings.to_string(), &retired);
+    assert!(report.to_string().contains("no longer defer messages"), "{report}");
+}
+
+#[test]
 fn running_modes_are_no_finding_and_a_missing_exchange_is() {
     let (vhost, app) = (Vhost::with("classic"), App::answering(200));
     let setup = Setup::new(&vhost, &app, json!({"pull": true}))

@@ -1,6 +1,7 @@
 //! The commands, other than `run` and `dlq`.
 
 mod command_line;
+mod deferred;
 mod doctor;
 mod doctor_routing;
 mod http_requests;

@@ -47,6 +47,24 @@ fn json_has_each_rule_with_its_attempts_and_worst_case() {
 }
 
 #[test]
+fn deferral_is_planned_only_where_it_can_happen() {
+    let plan = plan_json(
+        "queues:
+          a: {timeout: 10s, retry: {maxRetries: 2, delays: [1s], maxDeferral: 10m}}
+          b: {ordered: true}
+          c: {brakeAfter: 0}
+          d: {retry: {maxRetries: 0}}",
+    );
+    let planned = |index: usize| {
+        let (queue, schedule) = (&plan["queues"][index], &plan["queues"][index]["schedules"][0]);
+        json!([schedule["maxDeferralMs"], schedule["worstCaseDeferredMs"], queue["declares"]["onDeferral"]])
+    };
+    let queues = ["a.retry.deferred.spare.10m", "a.retry.deferred.10s", "a.retry.deferred.10m"];
+    assert_eq!(planned(0), json!([600_000, 632_000, queues]));
+    (1..=3).for_each(|index| assert_eq!(planned(index), json!([null, null, []])));
+}
+
+#[test]
 fn the_changes_of_the_incident_are_risky() {
     let (code, text) = diff("retry: {delays: [60s]}", "retry: {delays: [5s]}, prefetch: 1000", &[]);
     assert_eq!(code, Some(1));
@@ -71,6 +89,8 @@ fn only_a_risky_change_exits_1() {
             0,
             "retired, and can be deleted once empty: q.retry.45s",
         ),
+        ("", "retry: {maxDeferral: 29m}", 1, "maxDeferral changes from 1h to 29m"),
+        ("", "retry: {maxDeferral: 2h}", 0, "once empty: q.retry.deferred.spare.1h, q.retry.deferred.1m"),
         ("", "concurrency: 16", 0, "concurrency rises from 8 to 16"),
         ("", "concurrency: 17", 1, "concurrency rises from 8 to 17"),
         ("", "timeout: 29s", 1, "the timeout falls from 1m to 29s"),

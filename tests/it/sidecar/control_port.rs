@@ -29,7 +29,7 @@ fn the_metrics_have_the_documented_names_and_true_values() {
     let text = sidecar.probe("/metrics").1;
     let names: Vec<_> =
         text.lines().filter_map(|line| line.strip_prefix("# TYPE backstop_")?.split(' ').next()).collect();
-    let expected = "broker_blocked broker_connected buffered_bytes build_info call_duration_seconds copy_failures_total failures_total in_flight \
+    let expected = "broker_blocked broker_connected buffered_bytes build_info call_duration_seconds concurrency_limit copy_failures_total failures_total in_flight \
                     leased logs_dropped_total messages_total policy_check_failing prefetch queue_at_risk queue_consumers queue_depth queue_mode retries_left retry_count state unacked";
     assert_eq!(names.join(" "), expected);
     for (series, value) in [
@@ -47,6 +47,8 @@ fn the_metrics_have_the_documented_names_and_true_values() {
         (r#"queue_consumers{queue="orders",role="due"}"#, 1),
         (r#"state{queue="orders",state="consuming"}"#, 1),
         (r#"state{queue="orders",state="paused"}"#, 0),
+        (r#"queue_depth{queue="orders",role="deferred"}"#, 0),
+        (r#"concurrency_limit{queue="orders"}"#, 8),
         (r#"prefetch{queue="orders"}"#, 16),
         ("broker_connected", 1),
         ("broker_blocked", 0),

@@ -1,7 +1,6 @@
 //! Policies that do harm, or whose effect cannot be known.
 
 use super::Facts;
-use crate::config::Target;
 use crate::ops::doctor::effective::Layer;
 use crate::ops::doctor::finding::{Finding, Hop, HopKind, Severity};
 use crate::ops::doctor::policies::Choice;
@@ -15,7 +14,7 @@ pub fn check(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
 
 fn weakenings(facts: &Facts, queue: &VhostQueue) -> Vec<Finding> {
     let (name, settings) = (queue.name, &queue.settings);
-    let waiting = matches!(facts.roles.working.get(name), Some((_, Target::Waiting(_))));
+    let waiting = facts.roles.working.get(name).is_some_and(|(_, target)| target.ttl().is_some());
     let mut findings = Vec::new();
     let mut report = |severity, layer: Layer, setting: String, effect: &str| {
         if layer.is_policy() {

@@ -77,10 +77,14 @@ fn unattended(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
 }
 
 fn retired(facts: &Facts, queue: &VhostQueue) -> Option<Finding> {
-    let (source, Target::Waiting(delay)) = *facts.roles.working.get(queue.name)? else { return None };
+    let (source, target) = *facts.roles.working.get(queue.name)?;
+    let delay = target.ttl()?;
     let reason = match facts.roles.sources.get(source).copied().flatten() {
         None if facts.roles.broadcasts.contains(source) => format!("{source} is now a broadcast"),
-        Some(settings) if settings.waiting_queues().contains(&delay) => return None,
+        Some(settings) if settings.ttl_queues().any(|own| own == target) => return None,
+        Some(_) if matches!(target, Target::Deferred(_)) => {
+            format!("The settings of {source} no longer defer messages to this queue")
+        }
         Some(_) => format!("The settings of {source} no longer have the delay {delay}"),
         None if facts.queue(source).is_none() => format!("{source} no longer exists"),
         None if facts.queue(&Names::of(source).lock()).is_some() => format!("{source} is now ordered"),

@@ -5,11 +5,12 @@
  * @typedef {{name: string, deadLetterQueue: string | null, ordered: boolean, mode: Mode,
  *   modeInWords: string | null}} Queue
  * @typedef {{sidecar: boolean, rate: number, queues: Queue[], publishingInWords: string | null}} About
- * @typedef {{source: number, waiting: number, due: number, dead: number, sourceConsumers: number}} Depths
+ * @typedef {{source: number, waiting: number, deferred: number, due: number, dead: number,
+ *   sourceConsumers: number}} Depths
  * @typedef {{id: string, reason: string | null, behind: number}} BlockedKey
  * @typedef {{name: string, state: string, problem: string | null, inFlight: number, depths: Depths | null,
  *   heldUpBy: BlockedKey[], acked: number, retried: number, deadLettered: number, leased: number,
- *   dropped: number, atRisk: Record<string, string>}} QueueStatus
+ *   dropped: number, deferred: number, slowed: string | null, atRisk: Record<string, string>}} QueueStatus
  * @typedef {{version: string, broker: {node: string | null, problem: string | null}, queues: QueueStatus[]}} Status
  * @typedef {"backstop" | "broker" | "unmarked"} Origin
  * @typedef {{origin: Origin, deadReason: string | null, reason: string | null, detail: string | null,

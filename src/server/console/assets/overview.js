@@ -12,7 +12,7 @@ const WINDOW = 5;
 /** @type {Record<string, [label: string, tone: string]>} */
 const STATES = {
   consuming: ["Consuming", "good"],
-  braked: ["Braked: calls keep failing", "warning"],
+  braked: ["Braked", "warning"],
   app_away: ["The app is away", "error"],
   paused: ["Paused", "warning"],
   standby: ["Standing by", ""],
@@ -148,6 +148,7 @@ function card(about, queue, go) {
     fill(
       problems,
       status.problem && !brokerProblem && notice("error", status.problem),
+      status.slowed && notice("warning", `${status.slowed}.`),
       ...Object.values(status.atRisk).map((risk) => notice("error", risk)),
       ...status.heldUpBy.map(({ id, reason, behind }) =>
         notice("warning", `Held up by ${id} (${reason}), with ${number(behind)} behind it.`),
@@ -176,6 +177,7 @@ function flow(about, queue, now, first) {
   ];
   const calls = rate((it) => it.acked + it.retried + it.deadLettered + it.dropped);
   const { depths } = now;
+  const deferrals = now.deferred > 0 ? `${number(now.deferred)} since start` : "";
   const retries = oneLane
     ? []
     : [
@@ -209,6 +211,8 @@ function flow(about, queue, now, first) {
         ),
         box(580, 138, "Waiting to retry", depths?.waiting, depths?.waiting ? "warning" : ""),
         box(2, 138, "Retries due", depths?.due),
+        svg("g", { class: "arrow" }, svg("path", { d: "M914,194 914,216 666,216", class: "shaft" })),
+        box(830, 138, "Deferred", depths?.deferred, depths?.deferred ? "warning" : "", deferrals),
       ];
   return svg(
     "svg",
