@@ -155,10 +155,11 @@ impl World {
             let is_asked = self.scenario.mode != Mode::Pull || !replica.pulls.is_empty();
             let has_work = is_asked && (has_ready || snapshot.unacked > 0);
             let works = snapshot.in_flight + snapshot.leased > 0;
+            let is_spaced = snapshot.slowed.as_ref().is_some_and(|slowed| !slowed.contains("deferred"));
             let has_problem = snapshot.problem.is_some();
             // A problem alone will do while new messages could get past those that it holds.
             let holds_others_up = has_ready || self.scenario.mode == Mode::Ordered(Order::Whole);
-            let says_why = snapshot.slowed.is_some()
+            let says_why = is_spaced
                 || matches!(snapshot.state, State::Paused | State::Standby)
                 || (has_problem && !(snapshot.state.is_ready() && holds_others_up));
             if !has_work || works || says_why || self.faults.contains(&(Fault::SilentConnection, index)) {

@@ -61,7 +61,7 @@ proptest! {
     #[test]
     fn an_asked_delay_is_never_early_and_waits_in_the_shortest_queue(millis in prop_oneof![0..20_000u64, 0..9_000_000u64], cap in 1..9000u16) {
         let policy = Policy { max_retry_after: Delay::seconds(cap), ..policy(3) };
-        let reply = Reply { status: 429, retry_after: Some(Duration::from_millis(millis)), ..Reply::default() };
+        let reply = Reply { status: 500, retry_after: Some(Duration::from_millis(millis)), ..Reply::default() };
         let Verdict::Retry { wait: Some(wait), .. } = policy.judge(&History::default(), Outcome::Answered(reply), CALM, NOW) else {
             panic!("not retried");
         };

@@ -77,12 +77,13 @@ impl Limit for Brake {
 
     fn timer(&self) -> Option<Instant> {
         let last_failure = self.last_failure.filter(|_| self.has_streak())?;
+        let gap = GAP_PER_FAILURE.saturating_mul(self.streak).min(MAX_GAP);
         Some(match self.timeout {
             Some(timeout) => {
                 let most = self.concurrency.saturating_mul(TIMEOUTS_PER_SLOT);
-                self.last_start.unwrap_or(last_failure) + timeout / most * self.streak.min(most)
+                self.last_start.unwrap_or(last_failure) + gap.max(timeout / most * self.streak.min(most))
             }
-            None => last_failure + GAP_PER_FAILURE.saturating_mul(self.streak).min(MAX_GAP),
+            None => last_failure + gap,
         })
     }
 

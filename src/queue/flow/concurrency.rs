@@ -175,7 +175,8 @@ impl ConcurrencyLimit {
         let is_doubtful = self.is_trying() && self.round.strained as f64 > self.allowance();
         let rounds = match self.is_trying() {
             _ if self.worked == self.ceiling => MIN_ROUND,
-            _ if is_doubtful || !has_time_for(1) => self.patience.max(4),
+            _ if !has_time_for(1) => self.patience.max(8),
+            _ if is_doubtful => self.patience.max(4),
             true => 1,
             false => self.patience,
         };

@@ -11,3 +11,4 @@ mod outages;
 mod policies;
 mod priorities;
 mod retries;
+mod struggling;

@@ -31,20 +31,6 @@ fn an_outage_over_a_backlog_gets_few_calls_and_no_dead_letter() {
 }
 
 #[test]
-fn a_run_of_bad_messages_still_passes() {
-    let vhost = Vhost::with("classic");
-    vhost.send_backlog(500);
-    vhost.send([message("good")]);
-    let app = App::running(|call| Reply::Status(if call.id() == "good" { 200 } else { 500 }));
-    let _sidecar = Setup::new(&vhost, &app, json!({"retry": {"maxRetries": 1, "delays": ["100ms"]}})).start();
-    vhost.await_depth(DLQ, 500);
-    let waited = app.requests_for("good")[0].at - app.requests()[0].at;
-    println!("the good message came after {waited:?}");
-    assert!(waited < Duration::from_secs(30));
-    assert_eq!(app.calls(), 1001);
-}
-
-#[test]
 fn a_message_that_kills_the_app_takes_no_neighbour_with_it() {
     let vhost = Vhost::with("quorum");
     vhost.send_backlog(7);

@@ -29,9 +29,9 @@ fn a_short_retry_after_does_not_wait_behind_a_long_one() {
     let app = obedient_app();
     let sidecar = Setup::new(&vhost, &app, json!({})).ready();
     // The second has its queue declared, which is not what is measured.
-    vhost.send([asking("long", "429 Retry-After: 600"), asking("first", "503 Retry-After: 2")]);
+    vhost.send([asking("long", "429 Retry-After: 600"), asking("first", "500 Retry-After: 2")]);
     sidecar.await_status("acked", 1);
-    vhost.send([asking("short", "503 Retry-After: 2")]);
+    vhost.send([asking("short", "500 Retry-After: 2")]);
     let waited = waited(&app, "short");
     println!("Retry-After: 2 came back after {waited:?}");
     assert!((1999..3000).contains(&waited.as_millis()));
@@ -45,12 +45,12 @@ fn retry_after_may_be_a_date_and_is_capped() {
     let app = obedient_app();
     let _sidecar =
         Setup::new(&vhost, &app, json!({"retry": {"delays": ["1h"], "maxRetryAfter": "1500ms"}})).ready();
-    let date = |at| format!("503 Retry-After: {}", httpdate::fmt_http_date(at));
+    let date = |at| format!("500 Retry-After: {}", httpdate::fmt_http_date(at));
     let (past, far) = (date(SystemTime::UNIX_EPOCH), date(SystemTime::now() + Duration::from_secs(9000)));
     vhost.send([
         asking("past", &past),
         asking("far", &far),
-        asking("huge", "503 Retry-After: 99999999999999999999999"),
+        asking("huge", "500 Retry-After: 99999999999999999999999"),
     ]);
     waited(&app, "past");
     assert!(["far", "huge"].iter().all(|id| waited(&app, id).as_millis() >= 1499));
@@ -63,7 +63,7 @@ fn a_delay_that_the_app_chose_does_not_expire_in_the_due_queue() {
     let vhost = Vhost::with("classic");
     let app = obedient_app();
     let mut sidecar = Setup::new(&vhost, &app, json!({})).ready();
-    vhost.send([asking("m", "503 Retry-After: 4")]);
+    vhost.send([asking("m", "500 Retry-After: 4")]);
     sidecar.await_status("retried", 1);
     sidecar.stop();
     assert_eq!(vhost.take(DUE).properties.expiration, None);

@@ -80,7 +80,7 @@ fn fail(call: &Request) -> Reply {
     let answer = |status, headers: &str| Reply::Full(status, headers.into(), "no stock".into());
     match (call.id(), call.retry_count()) {
         ("rejected" | "replayed" | "spilled", _) => answer(422, "Backstop-Reason: bad order\r\n"),
-        ("retry-after", 1) => answer(503, "Retry-After: 2\r\n"),
+        ("retry-after", 1) => answer(500, "Retry-After: 2\r\n"),
         ("isolated", 1) => Reply::HangUp,
         _ => answer(500, ""),
     }
