@@ -23,7 +23,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use crate::queue::{Batch, Limits, Names, Order, Target};
+pub use crate::queue::{Batch, Limits, Names, Order, Rate, Target};
 pub use app::{App, Endpoint};
 pub use broker::{Broker, Credential, ManagementUrl, Node};
 pub use error::{Error, without_passwords};

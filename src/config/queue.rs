@@ -180,7 +180,13 @@ impl Queue {
         }
         let mut queue = Self {
             names: Names { dead: dead_letter.queue.unwrap_or_else(|| format!("{name}.dlq")), source: name },
-            limits: Limits { concurrency, prefetch, brake_after, ..Limits::default() },
+            limits: Limits {
+                concurrency,
+                prefetch,
+                brake_after,
+                rate: settings.rate_limit.map(|rate| rate.0),
+                ..Limits::default()
+            },
             rules: rules.collect::<Result<_, _>>()?,
             content_type: settings.content_type.map(|text| content_type(&text)).transpose()?,
             id: settings.id.map(|id| selector(id, "id")).transpose()?,
@@ -195,11 +201,30 @@ impl Queue {
         let slack = broker.consumer_timeout.saturating_sub(queue.longest_timeout());
         queue.limits.max_wait = slack - (slack / 2).min(MAX_SETTLING_TIME);
         queue.limits.max_hold = queue.limits.max_wait + queue.longest_timeout();
+        queue.fit_window_to_rate()?;
         queue.limits.max_lease = queue.limits.max_hold / queue.leases_per_delivery();
         queue.check_names()?;
         queue.check_line()?;
         queue.mode.check_wait(queue.limits.max_wait)?;
         Ok(queue)
+    }
+
+    /// Without retry queues the prefetch cannot change later, and a message that waits too long costs
+    /// all that are held a delivery.
+    fn fit_window_to_rate(&mut self) -> Result<(), Error> {
+        let Some(rate) = self.limits.rate.filter(|_| !self.has_retry_queues()) else { return Ok(()) };
+        let Limits { concurrency, prefetch, max_wait, .. } = &mut self.limits;
+        *prefetch = rate.calls_in(*max_wait / 2).min(*prefetch);
+        *concurrency = (*concurrency).min(*prefetch);
+        if *prefetch == 0 {
+            let problem = format!(
+                "with `ordered` or `broadcast`, a message waits in the sidecar, and at {rate} would come too near \
+                 broker.consumerTimeout; allow a call at least every {}s",
+                max_wait.as_secs_f64() / 2.0
+            );
+            return Err(Error::at("rateLimit", problem));
+        }
+        Ok(())
     }
 
     /// How many leases must fit into one delivery, for the reason of [`Self::check_line`].

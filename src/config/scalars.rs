@@ -12,6 +12,7 @@ use serde::de::{self, Deserializer, Visitor};
 use super::constraints;
 use crate::message::JsonPointer;
 use crate::policy::Delay;
+use crate::queue::Rate;
 use crate::seconds::parse_with_unit;
 
 macro_rules! schema {
@@ -130,6 +131,21 @@ fn bytes_in(text: &str, units: &[(&str, u8, usize)]) -> Option<usize> {
         let count: usize = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
         count.checked_mul(1 << shift).filter(|_| (1..=most).contains(&count))
     })
+}
+
+pub struct RateSetting(pub Rate);
+
+impl JsonSchema for RateSetting {
+    schema!(json_schema!({"type": "string", "pattern": Rate::PATTERN}));
+}
+
+impl<'de> Deserialize<'de> for RateSetting {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let problem =
+            || format!("`{text}` is not a rate; write it like 40/s, 100/m or 5000/h, with 1 to 999999 calls");
+        Rate::parse(text.trim()).map(Self).ok_or_else(|| de::Error::custom(problem()))
+    }
 }
 
 pub struct Pointer(pub JsonPointer);

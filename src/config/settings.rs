@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::constraints;
-use super::scalars::{MemorySize, Multiplier, OrderedSettings, Pointer, Ranged, Size, TimeSpan, Urls};
+use super::scalars::{
+    MemorySize, Multiplier, OrderedSettings, Pointer, Ranged, RateSetting, Size, TimeSpan, Urls,
+};
 
 /// Backstop's settings.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -118,6 +120,8 @@ pub struct QueueSettings {
     pub dead_letter: Option<DeadLetterSettings>,
     /// Failures in a row that slow the queue down; 0 turns the brake off. Default: 20.
     pub brake_after: Option<Ranged<0, 10000>>,
+    /// The most calls over all replicas, retries included, such as 40/s, 100/m or 5000/h. Default: no limit.
+    pub rate_limit: Option<RateSetting>,
     /// The Content-Type of messages that name none.
     #[schemars(pattern(r"^[!-~]+/[ -~]+$"))]
     pub content_type: Option<String>,

@@ -40,6 +40,8 @@ fn prefetch_and_concurrency_follow_each_other() {
         ("{concurrency: 900}", (900, 1000)),
         ("{prefetch: 1}", (1, 1)),
         ("{prefetch: 50}", (8, 50)),
+        ("{rateLimit: 1/h}", (8, 16)),
+        ("{rateLimit: 20/h, ordered: {key: {header: a}}}", (4, 4)),
     ] {
         let limits = queue(policy).limits;
         assert_eq!((limits.concurrency, limits.prefetch), expected, "{policy}");
@@ -126,6 +128,9 @@ fn each_fault_names_its_key_and_the_mend() {
             "queues: {q: {prefetch: 0}}",
             "queues.q.prefetch: `0` is not allowed; use a whole number from 1 to 1000",
         ),
+        ("queues: {q: {rateLimit: 40}}", "queues.q.rateLimit: `40` is not a rate; write it like 40/s"),
+        ("queues: {q: {rateLimit: 0/s}}", "is not a rate"),
+        ("queues: {q: {rateLimit: 4/h, ordered: true}}", "allow a call at least every 855s"),
         ("queues: {q: {prefetch: 5000}}", "from 1 to 1000"),
         ("queues: {q: {prefetch: 2, concurrency: 4}}", "2 is below concurrency (4)"),
         (

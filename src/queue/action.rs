@@ -30,6 +30,8 @@ pub enum Action<H> {
     SetPrefetch(Lane, usize),
     /// `Unsubscribed`.
     Cancel,
+    /// `ReplicasCounted`.
+    CountReplicas,
     /// `Taken`.
     Take(DeferredQueue),
     /// `CallEnded`, `NotSent` or `IsolationBusy`, for each message.

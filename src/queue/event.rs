@@ -50,6 +50,8 @@ pub enum Event<H> {
     },
     /// What the queue monitor has just counted.
     Counted(Census),
+    /// The consumers of the due queue, unless the broker did not say.
+    ReplicasCounted(Option<u64>),
     Probed(Result<(), String>),
     /// With the deliveries that were in the call, in its order.
     CallEnded(Vec<DeliveryId>, CallResult),

@@ -7,6 +7,8 @@ mod brake;
 mod concurrency;
 mod deferral;
 mod health;
+mod rate;
+mod replicas;
 mod strain;
 
 use std::time::{Duration, Instant};
@@ -20,6 +22,8 @@ use concurrency::ConcurrencyLimit;
 pub(super) use deferral::{Deferral, Permit};
 pub(super) use health::FirstAttempt;
 use health::{Condition, Health};
+pub(super) use rate::RateLimit;
+use replicas::Replicas;
 pub(super) use strain::CallStart;
 
 trait Limit {
@@ -50,16 +54,18 @@ pub(super) struct FlowControl {
     concurrency: ConcurrencyLimit,
     brake: Brake,
     isolation: Isolation,
+    rate: Option<RateLimit>,
     health: Health,
     pub deferral: Deferral,
 }
 
 impl FlowControl {
-    pub fn new(limits: &Limits, now: Instant) -> Self {
+    pub fn new(limits: &Limits, rate: Option<RateLimit>, now: Instant) -> Self {
         Self {
             concurrency: ConcurrencyLimit::new(limits.concurrency, limits.brake_after > 0),
             brake: Brake::new(limits.brake_after, limits.concurrency),
             isolation: Isolation,
+            rate,
             health: Health::new(limits.brake_after),
             deferral: Deferral::new(limits.concurrency, now),
         }
@@ -69,13 +75,18 @@ impl FlowControl {
         [&self.brake as &dyn Limit, &self.concurrency, &self.isolation].into_iter()
     }
 
+    /// By every limit but the rate.
     pub fn free_slots(&self, counts: &MessageCounts, need: Need, now: Instant) -> usize {
         self.limits().map(|limit| limit.free_slots(counts, need, now)).min().unwrap_or(0)
     }
 
     pub fn timers(&self) -> impl Iterator<Item = Option<Instant>> {
         let others = [self.brake.lapses_at(), self.deferral.next_probe_at()];
-        self.limits().map(Limit::timer).chain(others).chain(self.concurrency.timers())
+        self.limits()
+            .map(Limit::timer)
+            .chain(others)
+            .chain(self.rate_timers())
+            .chain(self.concurrency.timers())
     }
 
     pub fn time_passed(&mut self, counts: &MessageCounts, now: Instant) {
@@ -169,7 +180,7 @@ impl FlowControl {
 
     /// The part of the usual prefetch that the calls can use.
     pub fn prefetch(&self, usual: usize, now: Instant) -> usize {
-        self.concurrency.prefetch(usual, now)
+        self.prefetch_at_rate(self.concurrency.prefetch(usual, now))
     }
 
     pub fn is_deferring(&self) -> bool {
@@ -187,6 +198,38 @@ impl FlowControl {
         let mut limits = self.limits().map(|limit| limit.explain(now));
         // The brake is the first, and matters most.
         limits.next()?.or_else(|| self.is_deferring().then(deferring)).or_else(|| limits.flatten().next())
+    }
+}
+
+/// The rate limit, if there is one.
+impl FlowControl {
+    pub fn rate_allows(&self, counts: &MessageCounts, now: Instant) -> usize {
+        self.rate.as_ref().map_or(usize::MAX, |rate| rate.free_slots(counts, Need::Call, now))
+    }
+
+    pub fn spend_rate(&mut self, calls: usize, counts: &MessageCounts, now: Instant) {
+        self.rate.iter_mut().for_each(|rate| rate.calls_started(calls, counts, now));
+    }
+
+    pub fn is_in_rate_gap(&self, now: Instant) -> bool {
+        self.rate.as_ref().is_some_and(|rate| rate.is_in_gap(now))
+    }
+
+    pub fn replicas(&mut self) -> Option<&mut Replicas> {
+        self.rate.as_mut()?.replicas.as_mut()
+    }
+
+    pub fn prefetch_at_rate(&self, usual: usize) -> usize {
+        self.rate.as_ref().map_or(usual, |rate| rate.max_prefetch().min(usual))
+    }
+
+    pub fn explain_rate(&self, now: Instant) -> Option<String> {
+        self.rate.as_ref()?.explain(now)
+    }
+
+    fn rate_timers(&self) -> [Option<Instant>; 2] {
+        let rate = self.rate.as_ref();
+        [rate.and_then(Limit::timer), rate.and_then(|rate| rate.replicas.as_ref()?.next_count_at())]
     }
 }
 

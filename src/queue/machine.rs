@@ -5,6 +5,7 @@ mod defer;
 mod finish;
 mod observe;
 mod prefetch;
+mod rate;
 mod requests;
 mod settle;
 mod shortage;
@@ -18,7 +19,7 @@ use std::time::Instant;
 use super::app_health::AppHealth;
 use super::blocked_keys::BlockedKeys;
 use super::deadlines::Deadlines;
-use super::flow::FlowControl;
+use super::flow::{FlowControl, RateLimit};
 use super::shortage::ShortageState;
 use super::subscription::SubscriptionState;
 use super::table::{MessageState, Table};
@@ -67,9 +68,10 @@ impl<H> Queue<H> {
         receipts: Receipts,
         now: Now,
     ) -> Self {
+        let rate = RateLimit::new(&spec.limits, &feed, failure_route.has_due_queue(), now.instant);
         Self {
             table: Table::new(),
-            flow: FlowControl::new(&spec.limits, now.instant),
+            flow: FlowControl::new(&spec.limits, rate, now.instant),
             deadlines: Deadlines::new(spec.limits),
             blocked_keys: BlockedKeys::default(),
             subscription: SubscriptionState::new(failure_route.has_due_queue(), now.instant),
@@ -97,6 +99,12 @@ impl<H> Queue<H> {
             Event::Delivered(delivery) => self.delivered(*delivery, false),
             Event::Taken(delivery) => self.taken(delivery),
             Event::Counted(census) => self.flow.deferral.counted(&census.deferred, now.instant),
+            Event::ReplicasCounted(consumers) => {
+                self.flow
+                    .replicas()
+                    .into_iter()
+                    .for_each(|replicas| replicas.counted(consumers, now.instant));
+            }
             Event::ChannelLost(channel) => self.invalidate(|entry| entry.channel == channel),
             Event::TurnCame => self.shortage.turn_came(now.instant),
             Event::Subscribed(result) => self.subscribed(result),
@@ -151,6 +159,7 @@ impl<H> Queue<H> {
         self.probe()
             || self.consume()
             || self.adjust_prefetch()
+            || self.count_replicas()
             || self.defer()
             || self.take_deferred()
             || self.start()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Backlog, FailureRoute, Feed, Names};
+use super::{Backlog, FailureRoute, Feed, Names, Rate};
 use crate::message::{Message, Selector};
 use crate::policy::{Matcher, Policy};
 
@@ -30,6 +30,7 @@ pub struct Limits {
     pub concurrency: usize,
     pub prefetch: usize,
     pub brake_after: u32,
+    pub rate: Option<Rate>,
     /// How long a message may wait here and still finish before the broker's consumer timeout.
     pub max_wait: Duration,
     /// How long after its arrival a message's call or lease must have ended.

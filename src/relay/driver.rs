@@ -170,6 +170,9 @@ impl Driver<'_> {
             }
             Action::SetPrefetch(lane, prefetch) => self.consumers.set_prefetch(lane, prefetch),
             Action::Take(queue) => self.consumers.take(context, queue),
+            Action::CountReplicas => {
+                self.tasks.push(monitor::count_replicas(context).map(Event::ReplicasCounted).boxed())
+            }
             Action::Cancel => self.consumers.cancel(),
             Action::Call(call) => self.call(call),
             Action::AbortCalls => self.calls.clear(),

@@ -63,6 +63,10 @@ pub(super) fn check_wait<H>(context: &Context, delivery: &Delivery<H>) -> Option
         .then(|| context.shared.retention.left_early(name, waited))
 }
 
+pub(super) async fn count_replicas(context: &Context) -> Option<u64> {
+    Some(context.topology.count(&context.queue.names.queue(Target::Due)).await.ok()??.consumers)
+}
+
 pub(super) async fn run(
     context: Arc<Context>,
     findings: watch::Sender<Findings>,

@@ -124,6 +124,11 @@ impl Broker {
         self.channels.values().any(|channel| channel.prefetch > 0 && whose(channel.replica))
     }
 
+    /// As a quorum queue counts them: a cancelled one too, until it has acked everything.
+    pub fn due_consumers(&self) -> u64 {
+        self.channels.values().filter(|channel| channel.lane == Lane::Due).count() as u64
+    }
+
     pub fn cancel(&mut self, replica: usize) {
         self.channels.values_mut().filter(|it| it.replica == replica).for_each(|it| it.prefetch = 0);
         self.channels.retain(|_, channel| channel.prefetch + channel.unacked > 0);

@@ -9,6 +9,7 @@ mod broker;
 mod deferred;
 mod outages;
 mod promises;
+mod rate_limit;
 mod relay;
 mod scenario;
 mod shortage;

@@ -104,6 +104,11 @@ impl World {
                 self.soon(replica, |_| {});
             }
             Action::Take(queue) => self.take(replica, queue),
+            Action::CountReplicas => self.soon(replica, move |world| {
+                let consumers =
+                    (!world.has(Fault::LostConnection, replica)).then(|| world.broker.due_consumers());
+                world.tell(replica, Event::ReplicasCounted(consumers));
+            }),
             Action::Cancel => {
                 assert!(std::mem::take(&mut self.replicas[replica].subscribed), "nothing to cancel");
                 self.unsubscribe(replica);

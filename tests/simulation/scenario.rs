@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::struggling_app::StrugglingApp;
-use crate::config::{Batch, Broadcast, Limits, Mode, Names, Order};
+use crate::config::{Batch, Broadcast, Limits, Mode, Names, Order, Rate};
 use crate::message::{JsonPointer, Lane, Selector};
 use crate::policy::{Delay, Policy, Schedule};
 use crate::queue::QueueSpec;
@@ -84,6 +84,7 @@ pub struct Scenario {
     pub concurrency: usize,
     pub prefetch: usize,
     pub brake_after: u32,
+    pub rate: Option<Rate>,
     pub max_retries: u16,
     pub delays: Vec<Delay>,
     pub max_deferral: Delay,
@@ -123,6 +124,7 @@ impl Scenario {
             concurrency: 8,
             prefetch: 16,
             brake_after: 20,
+            rate: None,
             max_retries: 0,
             delays: vec![Delay::seconds(1)],
             max_deferral: Delay::seconds(3600),
@@ -171,6 +173,7 @@ impl Scenario {
             delays: vec![Delay::seconds(1)],
             max_deferral: Delay::seconds(pick(random, [3, 100])),
             app: None,
+            rate: Rate::parse("50/s").filter(|_| random.u8(..4) == 0),
             mode,
         }
     }
@@ -181,11 +184,19 @@ impl Scenario {
     }
 
     pub fn spec(&self) -> QueueSpec {
-        let Self { concurrency, prefetch, brake_after, max_wait, .. } = *self;
+        let Self { concurrency, prefetch, brake_after, rate, max_wait, .. } = *self;
         let max_hold = max_wait + self.timeout();
         QueueSpec {
             names: Names::of("q"),
-            limits: Limits { concurrency, prefetch, brake_after, max_wait, max_hold, max_lease: max_hold },
+            limits: Limits {
+                concurrency,
+                prefetch,
+                brake_after,
+                rate,
+                max_wait,
+                max_hold,
+                max_lease: max_hold,
+            },
             id: None,
             rules: Vec::new(),
             usual_policy: Policy {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::Permissions;
 use super::attempts::{AttemptPlan, conditions};
 use super::queues::{held_per_replica, scheduled_delays};
-use crate::config::{Config, Handling, Mode, Order, Queue, Target};
+use crate::config::{Config, Handling, Mode, Order, Queue, Rate, Target};
 use crate::ops::doctor::patterns_overlap;
 use crate::ops::words::{counted, listed, spelled};
 use crate::policy::{Delay, Matcher};
@@ -129,11 +129,20 @@ impl Comparison {
                 self.value(old > 0 && f64::from(new) > f64::from(old) * RISKY_FACTOR, "brakeAfter", failures);
             }
         }
+        self.rate(both.map(|queue| queue.limits.rate));
         self.order(old, new);
         self.value(true, "the dead-letter queue", both.map(|queue| queue.names.queue(Target::Dead)));
         self.contract(old, new);
         self.retired(old, new);
         self.rules(old, new);
+    }
+
+    fn rate(&mut self, both: [Option<Rate>; 2]) {
+        let [old, new] = both.map(|rate| rate.map_or(Duration::ZERO, Rate::interval));
+        let words = both.map(|rate| rate.map_or("none".to_owned(), |rate| rate.to_string()));
+        if old != new {
+            self.value(old > new.mul_f64(RISKY_FACTOR), "rateLimit", words);
+        }
     }
 
     fn order(&mut self, old: &Queue, new: &Queue) {

@@ -29,6 +29,7 @@ fn queue(queue: &Queue) -> Value {
         "name": queue.name(),
         "concurrency": queue.limits.concurrency,
         "prefetch": queue.limits.prefetch,
+        "rateLimit": queue.limits.rate.map(|rate| rate.to_string()),
         "heldPerReplica": held_per_replica(queue),
         "ordered": queue.order().is_some(),
         "mode": queue.mode.token(),

@@ -25,6 +25,16 @@ pub fn mode_in_words(queue: &Queue) -> Option<String> {
     })
 }
 
+pub(super) fn rate_in_words(queue: &Queue) -> Option<String> {
+    let (what, scope) = match queue.mode {
+        Mode::Push | Mode::Ordered(_) => ("Calls", "over all replicas, retries included"),
+        Mode::Batch(_) => ("Calls", "over all replicas, retries included. A batch is one call"),
+        Mode::Pull => ("Leases", "over all replicas, retries included"),
+        Mode::Broadcast(_) => ("Calls", "for each replica"),
+    };
+    Some(format!("{what} are limited to {} {scope}.", queue.limits.rate?))
+}
+
 /// `None` if nothing may be published.
 pub fn publishing_in_words(Publish { exchanges, max_bytes }: &Publish) -> Option<String> {
     let places = listed(exchanges.iter().map(|name| exchange_named(name)));

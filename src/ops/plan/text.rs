@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::attempts::{AttemptPlan, PlannedRetry, conditions};
-use super::modes::{mode_in_words, publishing_in_words};
+use super::modes::{mode_in_words, publishing_in_words, rate_in_words};
 use super::queues::{Declared, dead_letter_queue, held_per_replica};
 use crate::config::{Config, Handling, Limits, Mode, Order, Queue};
 use crate::ops::words::{counted, spelled};
@@ -36,7 +36,7 @@ impl Text<'_> {
         };
         let Limits { concurrency, prefetch, .. } = queue.limits;
         writeln!(f, "{}: concurrency {concurrency}, prefetch {prefetch}{mode}", printable(queue.name()))?;
-        if let Some(words) = mode_in_words(queue) {
+        for words in mode_in_words(queue).into_iter().chain(rate_in_words(queue)) {
             writeln!(f, "  {}", printable(&words))?;
         }
         for plan in AttemptPlan::all(queue) {

@@ -70,6 +70,7 @@ impl<H> Queue<H> {
 
     fn is_unasked(&self) -> bool {
         self.feed.demand().is_some_and(|demand| demand.is_idle(self.now.instant))
+            && !self.flow.is_in_rate_gap(self.now.instant)
     }
 
     /// While the broker takes no copies, messages stay here, where they can still run.
@@ -112,7 +113,7 @@ impl<H> Queue<H> {
         self.trial.running = self.trial.is_needed() && !self.broker.blocked;
         self.table.update_all(|entry| entry.in_window = false);
         self.shortage.consumers_started();
-        let (free_slots, most) = (self.free_slots(Need::Call), self.max_prefetch());
+        let (free_slots, most) = (self.free_slots(Need::Call), self.max_pull_window());
         self.feed.demand_mut().into_iter().for_each(|demand| demand.start_consumers(free_slots, most));
         // A puller starts consumers all the time, and so declares again only after trouble.
         let redeclare = self.feed.demand().is_none() || self.subscription.problem.is_some();
@@ -124,7 +125,7 @@ impl<H> Queue<H> {
     fn needs_wider_window(&self) -> bool {
         self.feed.demand().is_some_and(|demand| {
             let started = self.table.counts().started_in_window;
-            demand.has_outgrown_window(self.free_slots(Need::Call), started, self.max_prefetch())
+            demand.has_outgrown_window(self.free_slots(Need::Call), started, self.max_pull_window())
         })
     }
 

@@ -64,7 +64,7 @@ impl<H> Queue<H> {
             return false;
         }
         let counts = *self.table.counts();
-        let free_slots = self.free_slots(Need::Call);
+        let free_slots = self.startable(Need::Call);
         let room = match self.feed.demand() {
             Some(demand) => demand.wanted(free_slots),
             None => free_slots.min(self.flow.concurrency_limit()) * self.feed.largest_call(),

@@ -24,9 +24,13 @@ impl<H> Queue<H> {
         }
     }
 
+    pub(super) fn max_pull_window(&self) -> usize {
+        self.flow.prefetch_at_rate(self.max_prefetch())
+    }
+
     /// The most that a lane can come to hold.
     pub(super) fn window(&self) -> usize {
-        if self.feed.demand().is_some() { self.max_prefetch() } else { self.usual_prefetch() }
+        if self.feed.demand().is_some() { self.max_pull_window() } else { self.usual_prefetch() }
     }
 
     pub(super) fn lane_prefetch(&self, lane: Lane) -> usize {

@@ -27,7 +27,7 @@ impl<H> Queue<H> {
         QueueSnapshot {
             state,
             problem: self.problem(state),
-            slowed: self.flow.explain(self.now.instant),
+            slowed: self.flow.explain(self.now.instant).or_else(|| self.explain_rate()),
             concurrency_limit: self.flow.concurrency_limit(),
             in_flight: counts.calls,
             leased: counts.leases,

@@ -39,7 +39,7 @@ impl<H> Queue<H> {
     /// `None` if no call with this need can start.
     fn group(&self, need: Need) -> Option<Group> {
         let free_slots =
-            Some(self.free_slots(need)).filter(|free| *free > 0 && self.app.health == Health::Up)?;
+            Some(self.startable(need)).filter(|free| *free > 0 && self.app.health == Health::Up)?;
         self.feed.group(&Supply {
             oldest: self.table.oldest_waiting()?.1.received_at,
             max_wait: self.deadlines.max_wait,
@@ -97,6 +97,9 @@ impl<H> Queue<H> {
             ids.into_iter().for_each(|id| self.put_back(id, None));
             return false;
         };
+        // A batch is one call, but each message of a pull is.
+        let calls = if matches!(recipient, Recipient::Puller { .. }) { ids.len() } else { 1 };
+        self.flow.spend_rate(calls, self.table.counts(), now.instant);
         let start = self.flow.call_started(self.table.counts(), now.instant);
         let send = |(index, id)| {
             let attempt = Attempt { receipt: self.receipts.issue(id), began: now.instant, start, term: None };

@@ -95,6 +95,9 @@ fn only_a_risky_change_exits_1() {
         ("", "concurrency: 17", 1, "concurrency rises from 8 to 17"),
         ("", "timeout: 29s", 1, "the timeout falls from 1m to 29s"),
         ("", "retry: {maxAge: 1m}", 1, "falls from 4h 45m 40s to 40s"),
+        ("", "rateLimit: 40/s", 0, "rateLimit changes from none to 40/s"),
+        ("rateLimit: 40/m", "rateLimit: 40/s", 1, "rateLimit changes from 40/m to 40/s"),
+        ("rateLimit: 40/s", "", 1, "rateLimit changes from 40/s to none"),
         ("", "brakeAfter: 0", 1, "the brake is off"),
         ("", "brakeAfter: 40", 0, "brakeAfter changes from 20 to 40"),
         ("", "brakeAfter: 10000", 1, "brakeAfter changes from 20 to 10000"),
@@ -139,6 +142,12 @@ queues:
   batched: {batch: {maxSize: 10}}
   cache: {broadcast: {exchange: c.x, routingKeys: [a.*, '']}}
   pulled: {pull: true, timeout: 5m}";
+
+#[test]
+fn text_shows_the_rate_limit() {
+    let (_, text, _) = plan("queues: {q: {rateLimit: 40/s}}", &[]);
+    assert!(text.contains("Calls are limited to 40/s over all replicas"), "{text}");
+}
 
 #[test]
 fn text_says_of_each_mode_only_what_applies_to_it() {

@@ -10,5 +10,6 @@ mod expiration;
 mod outages;
 mod policies;
 mod priorities;
+mod rate_limit;
 mod retries;
 mod struggling;
