@@ -2,25 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::{Delay, Policy};
+use super::{DeferredQueue, Delay, Policy, Risk};
 use crate::message::History;
-
-/// An attempt that is one of a message's last two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Risk {
-    /// If it fails, one more is left.
-    Spare,
-    Last,
-}
-
-/// A TTL queue of deferred messages. They are taken from it, or else expire into the due queue.
-///
-/// The order is that in which they are taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct DeferredQueue {
-    pub risk: Risk,
-    pub ttl: Delay,
-}
 
 impl DeferredQueue {
     /// Those of one `maxDeferral`, under any schedule.

@@ -9,9 +9,8 @@ mod verdict;
 
 pub use answer::{ActionHeader, Answer, CallResult, Decision, Outcome, Reply};
 pub use breakage::{Breakage, DYING_TIME};
-pub use deferral::{DeferredQueue, Risk};
 pub use rule::{Matcher, topic_matches};
-pub use schedule::{Delay, Schedule, Wait};
+pub use schedule::{DeferredQueue, Delay, Risk, Schedule, Wait};
 pub use verdict::{
     Checkpoint, Circumstances, DeadReason, Failure, MAX_INTERRUPTIONS, MAX_RETURNS, Policy, Verdict,
 };

@@ -63,6 +63,23 @@ impl Wait {
     }
 }
 
+/// An attempt that is one of a message's last two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Risk {
+    /// If it fails, one more is left.
+    Spare,
+    Last,
+}
+
+/// A TTL queue of deferred messages. They are taken from it, or else expire into the due queue.
+///
+/// The order is that in which they are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeferredQueue {
+    pub risk: Risk,
+    pub ttl: Delay,
+}
+
 /// One delay for each retry that a message may get.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule(Vec<Delay>);

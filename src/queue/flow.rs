@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use super::Limits;
 use super::backlog::Need;
-use super::table::MessageCounts;
+use super::table::{CallStart, MessageCounts};
 use crate::policy::{DeferredQueue, Outcome, Risk};
 use brake::Brake;
 use concurrency::ConcurrencyLimit;
@@ -24,7 +24,6 @@ pub(super) use health::FirstAttempt;
 use health::{Condition, Health};
 pub(super) use rate::RateLimit;
 use replicas::Replicas;
-pub(super) use strain::CallStart;
 
 trait Limit {
     /// How many more calls or leases it allows now, for a message with this need.

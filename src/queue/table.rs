@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backlog::{Key, Need, Waiting};
-use super::flow::CallStart;
 use super::{DeliveryId, Receipt};
 use crate::backoff::Backoff;
 use crate::message::{ChannelId, Lane, Message};
@@ -65,6 +64,16 @@ pub(super) struct Attempt {
     pub start: CallStart,
     /// The length of lease that the app last asked for.
     pub term: Option<Duration>,
+}
+
+/// How things stood when a call started.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CallStart {
+    /// How often the concurrency limit had changed.
+    pub epoch: u64,
+    /// With this one.
+    pub in_flight: usize,
+    pub earlier_answers: u64,
 }
 
 pub(super) struct Copying {

@@ -10,7 +10,6 @@ use crate::broker::topology::Topology;
 use crate::broker::transport::ChannelInbox;
 use crate::config::Target;
 use crate::message::{Delivery, Lane};
-use crate::policy::DeferredQueue;
 
 /// Keeps its channel from one message to the next.
 #[derive(Default)]
@@ -21,7 +20,7 @@ impl DeferredReader {
         &mut self,
         topology: &Topology,
         bodies: &Arc<BodyStore>,
-        from: DeferredQueue,
+        from: Target,
     ) -> Result<Option<Delivery<AckHandle>>, Error> {
         let (channel, mut inbox) = match self.0.take() {
             Some((channel, inbox)) if channel.amqp.status().connected() => (channel, inbox),
@@ -32,7 +31,7 @@ impl DeferredReader {
                 (channel, inbox)
             }
         };
-        channel.get(&topology.names().queue(Target::Deferred(from))).await?;
+        channel.get(&topology.names().queue(from)).await?;
         let Ok(raw) = inbox.try_recv() else { return Ok(None) };
         let taken = delivery(raw, &topology.names().source, Lane::Due, &channel);
         self.0 = Some((channel, inbox));

@@ -98,7 +98,7 @@ impl Limit for Brake {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::queue::flow::CallStart;
+    use crate::queue::table::CallStart;
 
     fn after_twenty(outcome: Outcome, now: Instant) -> Brake {
         let mut brake = Brake::new(20, 8);

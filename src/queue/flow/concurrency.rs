@@ -6,10 +6,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::strain::{CallStart, Strain, StrainGauge};
+use super::strain::{Strain, StrainGauge};
 use super::{Ended, Limit};
 use crate::queue::backlog::Need;
-use crate::queue::table::MessageCounts;
+use crate::queue::table::{CallStart, MessageCounts};
 
 const MIN_ROUND: usize = 8;
 

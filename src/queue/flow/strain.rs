@@ -5,16 +5,6 @@ use std::time::Duration;
 use super::Ended;
 use crate::policy::{ActionHeader, Decision, Outcome, Reply};
 
-/// How things stood when a call started.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CallStart {
-    /// How often the limit had changed.
-    pub(super) epoch: u64,
-    /// With this one.
-    pub(super) in_flight: usize,
-    pub(super) earlier_answers: u64,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Strain {
     /// 429 or 503.
@@ -92,6 +82,7 @@ fn queued(pace: Duration, timeout: Duration, left_behind: Duration) -> Strain {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::queue::table::CallStart;
 
     /// Eight calls start together, with a timeout of 10 s, and end after these times.
     fn strains(seconds: &[u64]) -> Vec<Option<Strain>> {

@@ -9,7 +9,7 @@ use super::Event;
 use crate::broker::{AckHandle, ChannelWatch, DeferredReader, Error, KeepAlive, Subscription};
 use crate::message::{ChannelId, Delivery, Lane, PerLane};
 use crate::policy::DeferredQueue;
-use crate::queue::Subscribed;
+use crate::queue::{Subscribed, Target};
 use crate::relay::context::Context;
 use crate::relay::monitor::unless_disconnected;
 
@@ -67,7 +67,7 @@ impl<'a> Consumers<'a> {
     pub fn take(&mut self, context: &'a Context, queue: DeferredQueue) {
         let mut reader = std::mem::take(&mut self.deferred);
         self.taking = Some(Box::pin(async move {
-            let taken = reader.take(&context.topology, &context.shared.bodies, queue).await;
+            let taken = reader.take(&context.topology, &context.shared.bodies, Target::Deferred(queue)).await;
             (reader, taken.inspect_err(|error| context.events.take_failed(&error.to_string())).ok().flatten())
         }));
     }
