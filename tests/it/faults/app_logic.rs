@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value as Json, json};
 
@@ -120,7 +120,9 @@ impl Handler {
         if self.slow_file.exists() {
             std::thread::sleep(Duration::from_secs(1));
         }
-        let lines = all.iter().map(|work| format!("{} {} {}\n", work.id, work.retry_count, work.status));
+        let now = UNIX_EPOCH.elapsed().unwrap().as_millis();
+        let lines =
+            all.iter().map(|work| format!("{} {} {} {now}\n", work.id, work.retry_count, work.status));
         (&self.record).write_all(lines.collect::<String>().as_bytes()).unwrap();
     }
 }

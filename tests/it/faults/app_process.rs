@@ -8,6 +8,7 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tempfile::TempDir;
 
@@ -76,7 +77,8 @@ impl AppProcess {
         while self.record.read_line(&mut self.line).unwrap() > 0 && self.line.ends_with('\n') {
             let fields: Vec<usize> =
                 self.line.split_whitespace().map(|field| field.parse().unwrap()).collect();
-            ledger.called(fields[0], fields[1], fields[2] == 200);
+            let at = UNIX_EPOCH + Duration::from_millis(fields[3] as u64);
+            ledger.called(fields[0], fields[1], fields[2] == 200, at);
             self.line.clear();
         }
     }

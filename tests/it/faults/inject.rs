@@ -1,6 +1,6 @@
 //! Each fault: injected under load, held until its symptom shows, then healed.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::rig::{DELAYS, LONG_LIVED, Rig, SHUTDOWN_TIMEOUT, WITH_TOKEN, arguments, is_ordered, issue_token};
 use crate::support::*;
@@ -11,6 +11,7 @@ const COPY_FAILED: &str = "copy failed";
 pub enum Fault {
     KillSidecar,
     KillApp,
+    FailHalf,
     StallLog,
     KillBroker,
     CutConnections,
@@ -39,6 +40,7 @@ impl Fault {
     pub const ON_ONE_NODE: &[Self] = &[
         KillSidecar,
         KillApp,
+        FailHalf,
         StallLog,
         KillBroker,
         CutConnections,
@@ -79,6 +81,7 @@ impl Rig {
                 });
                 self.app.start();
             }
+            FailHalf => self.fail_half(victim),
             StallLog => {
                 let sidecar = &self.replicas[victim].1;
                 let retried = || -> u64 {
@@ -151,6 +154,24 @@ impl Rig {
         sidecar.exit_code();
         assert!(asked.elapsed() < SHUTDOWN_TIMEOUT + Duration::from_secs(5));
         *sidecar = setup.start();
+    }
+
+    /// The app stays unhealthy, so nothing releases the deferred messages, and only their bound ends the wait.
+    fn fail_half(&mut self, victim: usize) {
+        // So many bad messages would fail every batch.
+        let defers = |queue: &&str| !is_ordered(queue) && !queue.starts_with("batch-");
+        let queue = self.random.choice(Vec::from_iter(self.queues.iter().copied().filter(defers))).unwrap();
+        // A burst of them would keep retries waiting for another reason.
+        until("the load is on target", || self.load.is_on_target());
+        self.reconcile_all();
+        let (began, deferred) = (SystemTime::now(), self.total_of(queue, "deferred"));
+        self.load.change_mix(|mix| mix.failing = Some(queue));
+        until("messages are deferred", || self.total_of(queue, "deferred") > deferred + 20);
+        self.replace(victim, "KILL");
+        self.reconcile_all();
+        self.load.change_mix(|mix| mix.failing = None);
+        self.reconcile_all();
+        self.load.ledger().undisturbed(began..SystemTime::now());
     }
 
     fn count_logs(&self, fragment: &str) -> usize {

@@ -2,8 +2,14 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
 
 pub const MAX_RETRIES: usize = 5;
+pub const MAX_DEFERRAL: Duration = Duration::from_secs(5);
+
+/// For the last two delays, a replica that is killed, and a busy machine.
+const DEFERRAL_SLACK: Duration = Duration::from_secs(10);
 
 /// An ordered queue's messages have their id, modulo this, as their key.
 pub const KEYS: usize = 64;
@@ -30,6 +36,8 @@ struct Entry {
     confirmed: bool,
     /// By retry count. The last place is for any count past the limit.
     calls: [u8; MAX_RETRIES + 2],
+    /// From the last call that cannot be deferred, to the first call of the latest attempt.
+    deferrable: Option<Range<SystemTime>>,
     accepted: u8,
     dead: Vec<String>,
 }
@@ -39,7 +47,15 @@ impl Entry {
         self.confirmed && self.accepted == 0 && self.dead.is_empty()
     }
 
-    fn violation(&self) -> Option<&'static str> {
+    fn was_deferred_too_long(&self, undisturbed: &[Range<SystemTime>]) -> bool {
+        self.deferrable.as_ref().is_some_and(|wait| {
+            let deadline = wait.start + MAX_DEFERRAL + DEFERRAL_SLACK;
+            wait.end > deadline
+                && undisturbed.iter().any(|time| time.start <= wait.start && deadline < time.end)
+        })
+    }
+
+    fn violation(&self, undisturbed: &[Range<SystemTime>]) -> Option<&'static str> {
         let allowed = |reason: &String| match self.kind {
             Kind::Healthy | Kind::Flaky => false,
             Kind::Rejected => reason == "rejected",
@@ -57,6 +73,8 @@ impl Entry {
             || self.calls.iter().any(|calls| *calls > MAX_CALLS_FOR_ONE_ATTEMPT)
         {
             Some("past its bound")
+        } else if self.was_deferred_too_long(undisturbed) {
+            Some("deferred too long")
         } else {
             None
         }
@@ -71,6 +89,7 @@ pub struct Ledger {
     closed_before: usize,
     /// The ordered queues' messages, as they were first accepted.
     accepted_in_order: Vec<usize>,
+    undisturbed: Vec<Range<SystemTime>>,
     pub confirmed: usize,
 }
 
@@ -81,6 +100,7 @@ impl Ledger {
             ordered_in,
             confirmed: false,
             calls: Default::default(),
+            deferrable: None,
             accepted: 0,
             dead: Vec::new(),
         });
@@ -96,13 +116,22 @@ impl Ledger {
         self.confirmed += 1;
     }
 
-    pub fn called(&mut self, id: usize, retry_count: usize, accepted: bool) {
+    pub fn called(&mut self, id: usize, retry_count: usize, accepted: bool, at: SystemTime) {
         let entry = &mut self.entries[id];
+        let is_first_call = entry.calls.get(retry_count) == Some(&0);
+        if is_first_call && retry_count >= MAX_RETRIES - 2 {
+            entry.deferrable.get_or_insert(at..at).end = at;
+        }
         entry.calls[retry_count.min(MAX_RETRIES + 1)] += 1;
         entry.accepted += u8::from(accepted);
         if accepted && entry.accepted == 1 && entry.ordered_in.is_some() {
             self.accepted_in_order.push(id);
         }
+    }
+
+    /// The broker and the app were up all this time, so no fault excuses a long wait in it.
+    pub fn undisturbed(&mut self, time: Range<SystemTime>) {
+        self.undisturbed.push(time);
     }
 
     pub fn died(&mut self, id: usize, reason: String) {
@@ -124,11 +153,9 @@ impl Ledger {
         let overtaken = in_order
             .filter(|&&id| latest.insert((self.entries[id].ordered_in, id % KEYS), id) > Some(id))
             .map(|id| format!("{id} overtaken"));
-        let violations = self
-            .entries
-            .iter()
-            .enumerate()
-            .filter_map(|(id, entry)| Some(format!("{id} {}: {entry:?}", entry.violation()?)));
+        let violations = self.entries.iter().enumerate().filter_map(|(id, entry)| {
+            Some(format!("{id} {}: {entry:?}", entry.violation(&self.undisturbed)?))
+        });
         Report {
             confirmed: self.confirmed,
             accepted: count(|entry| entry.confirmed && entry.accepted > 0),
@@ -165,22 +192,32 @@ impl fmt::Display for Report {
 
 #[test]
 fn the_ledger_names_each_kind_of_violation() {
-    let mut ledger = Ledger::default();
+    let (mut ledger, now) = (Ledger::default(), SystemTime::now());
     let [lost, killed, looping, twice] =
         [Kind::Healthy, Kind::Flaky, Kind::Hopeless, Kind::Healthy].map(|kind| ledger.issue(kind, None));
     [lost, killed, looping, twice].into_iter().for_each(|id| ledger.confirm(id));
     let unconfirmed: Vec<_> = (0..=KEYS).map(|_| ledger.issue(Kind::Healthy, Some("ordered"))).collect();
     for id in [unconfirmed[KEYS], unconfirmed[0]] {
         ledger.confirm(id);
-        ledger.called(id, 0, true);
+        ledger.called(id, 0, true, now);
     }
     ledger.died(killed, "interrupted".into());
-    (0..=MAX_RETRIES + 1).for_each(|count| ledger.called(looping, count, false));
+    (0..=MAX_RETRIES + 1).for_each(|count| ledger.called(looping, count, false, now));
     ledger.died(looping, "retries-exhausted".into());
-    (0..2).for_each(|_| ledger.called(twice, 0, true));
+    (0..2).for_each(|_| ledger.called(twice, 0, true, now));
+    let minute = Duration::from_secs(60);
+    ledger.undisturbed(now..now + minute);
+    for (start, waited) in [(now, minute), (now, MAX_DEFERRAL), (now + minute, minute)] {
+        let id = ledger.issue(Kind::Hopeless, None);
+        ledger.called(id, MAX_RETRIES - 2, false, start);
+        ledger.called(id, MAX_RETRIES - 1, false, start + waited);
+    }
 
     let report = ledger.report();
     let named: Vec<_> = report.violations.iter().filter_map(|text| text.split(':').next()).collect();
-    assert_eq!(named, ["0 lost", "1 wrongly dead", "2 past its bound", "4 overtaken"]);
+    assert_eq!(
+        named,
+        ["0 lost", "1 wrongly dead", "2 past its bound", "69 deferred too long", "4 overtaken"]
+    );
     assert_eq!(report.to_string(), "6 confirmed, 3 accepted, 2 dead, 1 lost, 1 duplicates");
 }

@@ -12,6 +12,8 @@ use crate::support::{Client, RawMessage, RawMessageExt, Value, message};
 pub struct Mix {
     pub queues: Vec<&'static str>,
     pub only_healthy: bool,
+    /// Half of this queue's messages are hopeless.
+    pub failing: Option<&'static str>,
 }
 
 pub struct Load(Arc<Shared>);
@@ -30,7 +32,7 @@ impl Load {
         queues: Vec<&'static str>,
         mut random: fastrand::Rng,
     ) -> Self {
-        let mix = Mutex::new(Mix { queues, only_healthy: false });
+        let mix = Mutex::new(Mix { queues, only_healthy: false, failing: None });
         let shared =
             Arc::new(Shared { ledger: Mutex::default(), mix, target: 0.into(), stopped: false.into() });
         let load = Self(shared.clone());
@@ -82,6 +84,7 @@ impl Shared {
             let kind = match random.u8(..200) {
                 _ if mix.only_healthy => Kind::Healthy,
                 0 => Kind::Hopeless,
+                100.. if mix.failing == Some(*queue) => Kind::Hopeless,
                 1..=2 => Kind::Rejected,
                 3..=6 => Kind::Flaky,
                 _ => Kind::Healthy,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::app_process::AppProcess;
-use super::ledger::{MAX_RETRIES, Report};
+use super::ledger::{MAX_DEFERRAL, MAX_RETRIES, Report};
 use super::load::Load;
 use crate::support::*;
 
@@ -84,6 +84,9 @@ impl Rig {
                 policies[queue]["batch"] = json!({"maxSize": 16, "maxWait": "20ms"});
             } else if queue.starts_with("pull-") {
                 policies[queue]["pull"] = json!(true);
+            }
+            if !is_ordered(queue) {
+                policies[queue]["retry"]["maxDeferral"] = json!(format!("{}s", MAX_DEFERRAL.as_secs()));
             }
         }
 
