@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lapin::ExchangeKind;
 use lapin::options::QueueDeclareOptions;
@@ -12,6 +13,10 @@ use super::error::Error;
 use super::inspect::{QueueKind, QueueTraits};
 use super::transport::{Connection, Link};
 use crate::config::{Broadcast, Names, Queue, QueueType, Target};
+
+/// On RabbitMQ 4.2, a binding that is made while its exchange is deleted can be left routing nothing, and
+/// binding again changes nothing. So it is removed first, once copies have been returned for this long.
+const UNBIND_AFTER: Duration = Duration::from_secs(3);
 
 /// RabbitMQ 4 deletes a message after 20 deliveries by default, and 3.x reads "no limit" (-1) as 0.
 const DELIVERY_LIMIT: i32 = i32::MAX;
@@ -33,6 +38,8 @@ pub struct Topology {
     ready: Mutex<HashSet<Target>>,
     /// A lock for each, so that one that does not answer holds up no other.
     declaring: Mutex<HashMap<Target, Arc<tokio::sync::Mutex<()>>>>,
+    /// Targets whose copies have all been returned since then.
+    unroutable: Mutex<HashMap<Target, Instant>>,
     /// With the token of the connection that found them.
     source_traits: Mutex<Option<(String, QueueTraits)>>,
 }
@@ -44,8 +51,8 @@ pub(super) fn source_name(queue: &Queue, connection: &Connection) -> String {
 
 impl Topology {
     pub fn new(link: Link, queue: Arc<Queue>) -> Self {
-        let (ready, declaring, source_traits) = Default::default();
-        Self { link, queue, ready, declaring, source_traits }
+        let (ready, declaring, unroutable, source_traits) = Default::default();
+        Self { link, queue, ready, declaring, unroutable, source_traits }
     }
 
     pub(super) fn link(&self) -> &Link {
@@ -164,6 +171,15 @@ impl Topology {
         self.ready.lock().remove(&target);
     }
 
+    pub(super) fn note_routing(&self, target: Target, was_routed: bool) {
+        let mut unroutable = self.unroutable.lock();
+        if was_routed {
+            unroutable.remove(&target);
+        } else {
+            unroutable.entry(target).or_insert_with(Instant::now);
+        }
+    }
+
     pub fn invalidate_all(&self) {
         self.ready.lock().clear();
     }
@@ -192,6 +208,10 @@ impl Topology {
         // Somebody else's dead-letter queue is used as it is.
         if target != Target::Dead || self.count(&name).await?.is_none() {
             connection.declare_queue(&name, QueueDeclareOptions::durable(), self.arguments(target)).await?;
+        }
+        if self.unroutable.lock().get(&target).is_some_and(|since| since.elapsed() >= UNBIND_AFTER) {
+            connection.unbind_queue(&name, &exchange, &name).await?;
+            self.unroutable.lock().remove(&target);
         }
         connection.bind_queue(&name, &exchange, &name).await?;
         self.ready.lock().insert(target);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::confirm::{COPY_DEADLINE, Confirmed, InFlight, copy_failed};
+use super::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_failed};
 use super::content::{Publishable, header_room};
 use crate::bodies::BodyStore;
 use crate::broker::error::Error;
@@ -97,7 +97,7 @@ impl Copier {
             ));
         }
         raw.body = bodies.for_copy(raw.body, spooled).await.map_err(|error| copy_failed(&queue, error))?;
-        let copied = self.publish(&connection, channel, &raw, &queue).await;
+        let copied = self.publish(&connection, channel, &raw, target, &queue).await;
         match &copied {
             Ok(_) => self.size_limit.lock().confirmed(size),
             Err(error) if self.size_limit.lock().refused(&error.to_string(), Instant::now()) => {}
@@ -111,6 +111,7 @@ impl Copier {
         connection: &Connection,
         channel: LentChannel<'_>,
         raw: &RawMessage,
+        target: Target,
         queue: &str,
     ) -> Result<Confirmed, Error> {
         let permits =
@@ -127,7 +128,10 @@ impl Copier {
         loop {
             let was_blocked = connection.is_blocked();
             match timeout(COPY_DEADLINE, &mut publish).await {
-                Ok(confirmed) => return confirmed.map_err(|error| error.copying_to(queue)),
+                Ok(confirmed) => {
+                    self.topology.note_routing(target, !matches!(confirmed, Err(ConfirmError::Returned)));
+                    return confirmed.map_err(|error| error.copying_to(queue));
+                }
                 // The broker reads the copy when its alarm ends. Another would be a duplicate.
                 Err(_) if was_blocked || connection.is_blocked() => {}
                 Err(_) => return Err(copy_failed(queue, format!("no confirm in {COPY_DEADLINE:?}"))),

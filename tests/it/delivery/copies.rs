@@ -410,3 +410,34 @@ fn a_refused_copy_leaves_the_original_unacked_while_others_flow() {
     sidecar.await_status("problem", json!(null));
     assert_eq!(app.requests_for("bad").len(), 1);
 }
+
+#[test]
+fn a_binding_that_routes_nothing_is_replaced() {
+    let vhost = Vhost::with("classic").and_queue(DLQ, json!({}));
+    let (node, exchange) = (&vhost.node, format!("exchanges/{}/orders.backstop", vhost.name));
+    let binding = format!("bindings/{}/e/orders.backstop/q/{DLQ}", vhost.name);
+    let settings =
+        json!({"type": "direct", "durable": true, "arguments": {"alternate-exchange": "orders.backstop"}});
+    let declare = || node.manage("PUT", &exchange, settings.clone());
+    let bind = || node.try_manage("POST", &binding, json!({"routing_key": DLQ}));
+    let probe = json!({"routing_key": DLQ, "properties": {}, "payload": "", "payload_encoding": "string"});
+    // Only some versions of the broker lose this race, and only now and then.
+    let is_broken = (0..150).any(|_| {
+        node.try_manage("DELETE", &exchange, json!(null));
+        declare();
+        std::thread::scope(|scope| {
+            scope.spawn(bind);
+            node.manage("DELETE", &exchange, json!(null));
+        });
+        declare();
+        bind();
+        node.manage("POST", &format!("{exchange}/publish"), probe.clone())["routed"] == false
+    });
+    println!("the binding routes nothing: {is_broken}");
+
+    let app = App::answering(422);
+    let sidecar = Setup::new(&vhost, &app, json!({})).ready();
+    vhost.send([message("rejected")]);
+    sidecar.await_status("deadLettered", 1);
+    assert_eq!(sidecar.count_logs("copy failed") > 0, is_broken);
+}
