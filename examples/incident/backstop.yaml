@@ -5,5 +5,6 @@ queues:
       # Short enough to watch. In production, start from the default delays.
       maxRetries: 3
       delays: [500ms, 1s, 2s]
+      maxDeferral: 5s
     deadLetter:
       queue: order.dlq
