@@ -27,8 +27,10 @@ fn messages_over_a_lowered_size_limit_let_others_pass_until_they_fill_the_prefet
     let private = PrivateNode::new("", None);
     let [failing, redelivered] =
         [(); 2].map(|()| Vhost::on(private.node.clone()).and_queue(Q, json!({"x-queue-type": "quorum"})));
+    // On 3.10, a lane's first message takes no slot of its full prefetch.
+    failing.send([message("first")]);
     failing.send(["bad 1", "bad 2", "bad 3"].map(large));
-    failing.send_backlog(20);
+    failing.send_backlog(19);
     failing.send([large("bad 4"), message("last")]);
     redelivered.send((0..10).map(|number| large(&number.to_string())));
     let mut reader = redelivered.connect();
