@@ -99,12 +99,7 @@ impl<H> Queue<H> {
             Event::Delivered(delivery) => self.delivered(*delivery, false),
             Event::Taken(delivery) => self.taken(delivery),
             Event::Counted(census) => self.flow.deferral.counted(&census.deferred, now.instant),
-            Event::ReplicasCounted(consumers) => {
-                self.flow
-                    .replicas()
-                    .into_iter()
-                    .for_each(|replicas| replicas.counted(consumers, now.instant));
-            }
+            Event::ReplicasCounted(consumers) => self.replicas_counted(consumers),
             Event::ChannelLost(channel) => self.invalidate(|entry| entry.channel == channel),
             Event::TurnCame => self.shortage.turn_came(now.instant),
             Event::Subscribed(result) => self.subscribed(result),

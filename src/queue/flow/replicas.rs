@@ -1,7 +1,7 @@
 //! How many replicas share a rate: as many as the due queue has consumers.
 //!
-//! The source queue would count a keep-alive consumer, and other programs. A replica counts only while
-//! it consumes, so it is always among them. One that is paused or has no app is not.
+//! The source queue would count a keep-alive consumer, and other programs. A replica that counts with no
+//! consumer adds itself. One that is paused or has no app is not.
 
 use std::time::{Duration, Instant};
 
@@ -44,7 +44,7 @@ impl Replicas {
         self.next_at
     }
 
-    /// For a replica that is consuming. Returns whether to count now.
+    /// For a replica that has calls to make. Returns whether to count now.
     pub fn start_count(&mut self, now: Instant) -> bool {
         let Some(due) = self.next_at.take_if(|at| *at <= now) else { return false };
         if self.joined_at.is_none() || due + ABSENCE <= now {

@@ -10,9 +10,17 @@ use crate::queue::subscription::Phase;
 impl<H> Queue<H> {
     pub(super) fn count_replicas(&mut self) -> bool {
         let now = self.now.instant;
-        self.subscription.phase == Phase::Open
+        // One that holds too much to consume must call first, and may not without a count.
+        let must_call_first = self.table.counts().unacked > self.max_held() && !self.is_stopping();
+        (self.subscription.phase == Phase::Open || must_call_first)
             && self.flow.replicas().is_some_and(|replicas| replicas.start_count(now))
             && self.act(Action::CountReplicas)
+    }
+
+    pub(super) fn replicas_counted(&mut self, consumers: Option<u64>) {
+        let (uncounted, now) = (u64::from(self.subscription.phase == Phase::Closed), self.now.instant);
+        let sharers = consumers.map(|consumers| consumers.saturating_add(uncounted));
+        self.flow.replicas().into_iter().for_each(|replicas| replicas.counted(sharers, now));
     }
 
     /// The free slots in which a call may start at this moment.
