@@ -65,7 +65,7 @@ impl FlowControl {
             brake: Brake::new(limits.brake_after, limits.concurrency),
             isolation: Isolation,
             rate,
-            health: Health::new(limits.brake_after),
+            health: Health::new(limits.brake_after, now),
             deferral: Deferral::new(limits.concurrency, now),
         }
     }
@@ -113,6 +113,11 @@ impl FlowControl {
         if self.health.condition == Condition::Healthy && before != Condition::Healthy {
             self.deferral.reset_gap();
         }
+    }
+
+    /// Whether a failure this long ago is one that a replica with no verdict has missed or forgotten.
+    pub fn has_missed_failure(&self, ago: Duration, now: Instant) -> bool {
+        self.health.condition == Condition::Unknown && ago > now - self.health.remembers_from
     }
 
     /// `was_deferred` if the message was taken from a deferred queue for this attempt.

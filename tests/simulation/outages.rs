@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::World;
 use super::promises::Ledger;
-use super::scenario::{GOOD, Scenario, batch};
+use super::scenario::{Fault, GOOD, Scenario, batch};
 use super::struggling_app::Struggle::{self, Capacity, Messages, OneWorker, Random};
 use super::struggling_app::{HANGS, StrugglingApp};
 use crate::config::Mode;
@@ -161,9 +161,19 @@ fn a_run_of_bad_messages_reaches_the_dlq_once_others_succeed_or_at_the_bound() {
 
 #[test]
 fn deferred_messages_survive_their_replica() {
-    let faults = vec![(super::scenario::Fault::Crash, seconds(10), seconds(2))];
+    let faults = vec![(Fault::Crash, seconds(10), seconds(2))];
     let ledger = run("a crash in an outage", Scenario { faults, ..outage(Random(1.0, 500), 30) });
     assert!(ledger.dead.is_empty() && ledger.last_accepted_at <= TROUBLE + seconds(40));
+}
+
+#[test]
+fn an_outage_is_noticed_from_retries_after_a_restart_or_a_long_wait() {
+    for (delay, faults) in [(10, vec![(Fault::Crash, seconds(5), seconds(2))]), (2400, Vec::new())] {
+        let scenario =
+            Scenario { delays: vec![Delay::seconds(delay)], faults, ..outage(Random(1.0, 500), 100) };
+        let scenario = with_app(scenario, |app| app.until = seconds(u64::from(delay) * 3 + 20));
+        assert!(run(&format!("only retries, {delay} s apart"), scenario).dead.len() <= 20);
+    }
 }
 
 /// The outage in every mix of feed, replicas, concurrency, latency and schedule, or in a few of them.

@@ -9,7 +9,7 @@ const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 pub enum FirstAttempt {
     Succeeded,
     Failed,
-    /// By its status.
+    /// By its status. It counts only in a run.
     Rejected,
 }
 
@@ -23,6 +23,8 @@ pub(super) enum Condition {
 pub(super) struct Health {
     pub condition: Condition,
     pub last_success: Option<Instant>,
+    /// It knows of no attempt before this.
+    pub remembers_from: Instant,
     /// The fewest failures that can be told from bad messages, or 0 to judge nothing.
     enough: usize,
     /// When each ended and whether it failed, oldest first.
@@ -33,10 +35,11 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub fn new(brake_after: u32) -> Self {
+    pub fn new(brake_after: u32, now: Instant) -> Self {
         Self {
             condition: Condition::Unknown,
             last_success: None,
+            remembers_from: now,
             enough: brake_after as usize,
             samples: VecDeque::new(),
             failed: 0,
@@ -101,6 +104,7 @@ impl Health {
             self.pop();
             if self.samples.is_empty() {
                 (self.condition, self.failures_in_a_row) = (Condition::Unknown, 0);
+                self.remembers_from = now;
             }
         }
     }
@@ -125,7 +129,7 @@ mod tests {
     use super::*;
 
     fn after(attempts: &[&[FirstAttempt]]) -> Health {
-        let (mut health, now) = (Health::new(20), Instant::now());
+        let (mut health, now) = (Health::new(20, Instant::now()), Instant::now());
         attempts.concat().into_iter().for_each(|attempt| health.record(attempt, now));
         health
     }

@@ -55,6 +55,13 @@ impl<H> Queue<H> {
         let history = &entry.message.history;
         if history.retry_count <= u64::from(history.unbatched) && history.replay_count == 0 {
             self.flow.first_attempt_ended(attempt, self.now.instant);
+        } else if history.replay_count == 0
+            && let Some(ago) = history.last_failed_at.and_then(|at| self.now.wall.duration_since(at).ok())
+            && self.flow.has_missed_failure(ago, self.now.instant)
+        {
+            // After a restart, retries may be all there is to judge by. They are biased, so only a run counts.
+            let attempt = if attempt == FirstAttempt::Failed { FirstAttempt::Rejected } else { attempt };
+            self.flow.first_attempt_ended(attempt, self.now.instant);
         }
         if history.retry_count > 0 {
             self.flow.retry_ended(attempt == FirstAttempt::Succeeded, entry.was_deferred);
