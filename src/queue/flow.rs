@@ -138,10 +138,7 @@ impl FlowControl {
 
     /// Deferred messages show that another replica, or an earlier run, found the app unhealthy.
     pub fn is_unhealthy(&self) -> bool {
-        match self.health.condition {
-            Condition::Unknown => self.health.is_judged() && self.deferral.has_messages(),
-            known => known == Condition::Unhealthy,
-        }
+        self.health.condition == Condition::Unhealthy || self.is_deferring()
     }
 
     /// Good news from before the messages were deferred is no reason to release them.

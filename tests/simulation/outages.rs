@@ -176,6 +176,18 @@ fn an_outage_is_noticed_from_retries_after_a_restart_or_a_long_wait() {
     }
 }
 
+#[test]
+fn a_replica_that_missed_the_start_of_an_outage_heeds_the_deferred_messages() {
+    let scenario = Scenario {
+        replicas: 2,
+        delays: vec![Delay::seconds(5)],
+        faults: vec![(Fault::LostConnection, seconds(1), seconds(5))],
+        ..outage(Messages(|number, _| if number < 2000 { 200 } else { 500 }), 2100)
+    };
+    let ledger = run("one replica was away", with_app(scenario, |app| app.until = seconds(60)));
+    assert!(ledger.dead.is_empty());
+}
+
 /// The outage in every mix of feed, replicas, concurrency, latency and schedule, or in a few of them.
 fn sweep(struggles: &[Struggle], check: impl Fn(&Scenario, &Ledger) -> bool) {
     let feeds = [Mode::Push, batch(10, Duration::from_millis(50)), Mode::Pull];
