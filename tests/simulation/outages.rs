@@ -122,6 +122,15 @@ fn one_bad_message_in_ten_slows_nothing() {
 }
 
 #[test]
+fn a_few_messages_that_always_get_503_do_not_lower_the_limit() {
+    let refused =
+        Messages(|number, _| if fastrand::Rng::with_seed(number as u64).u8(..50) == 0 { 503 } else { 200 });
+    let scenario = with_app(for_ever(refused, 1500), |app| app.latency = Duration::from_millis(100));
+    let free = World::run(Scenario { brake_after: 0, ..scenario.clone() });
+    assert!(end(&run("one in fifty refused", scenario)) <= end(&free).mul_f64(1.01));
+}
+
+#[test]
 fn rejections_among_successes_are_believed() {
     let ledger = run("three in ten rejected", for_ever(Random(0.3, 422), QUEUED));
     assert_eq!(calls(&ledger), QUEUED);

@@ -128,6 +128,8 @@ impl ConcurrencyLimit {
         let allowed = match strain {
             Strain::Failed if self.is_trying() => self.allowance() + 1.0,
             Strain::Failed => self.allowance().max(3.0 + self.round.calls as f64 / 4.0),
+            // An overload refuses call after call. A stray refusal may be about its message.
+            Strain::Refused if !self.is_trying() => self.allowance().max(2.0 + self.round.calls as f64 / 8.0),
             _ => self.allowance(),
         };
         if self.round.strained as f64 <= allowed {
@@ -305,7 +307,7 @@ mod tests {
     #[test]
     fn the_prefetch_follows_only_a_lasting_drop() {
         let mut limit = ConcurrencyLimit::new(8, true);
-        limits(&mut limit, 6, |limit, _| if limit > 2 { 503 } else { 200 });
+        limits(&mut limit, 12, |limit, _| if limit > 2 { 503 } else { 200 });
         assert_eq!(
             [Duration::ZERO, LASTING].map(|later| limit.prefetch(16, Instant::now() + later)),
             [16, 4]
