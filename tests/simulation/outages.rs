@@ -65,6 +65,16 @@ fn an_app_that_refuses_calls_past_its_capacity_is_used_to_the_full() {
 }
 
 #[test]
+fn overload_is_not_put_down_to_the_messages() {
+    let quick = with_app(outage(Capacity(2, 500), QUEUED), |app| app.latency = Duration::from_millis(2));
+    for seed in 130..134 {
+        let ledger =
+            run("500 past two of 50", Scenario { seed, concurrency: 50, prefetch: 100, ..quick.clone() });
+        assert!(ledger.dead.len() * 1000 <= QUEUED && calls(&ledger) * 10 <= QUEUED * 12);
+    }
+}
+
+#[test]
 fn an_app_that_queues_calls_past_the_timeout_runs_few_of_them_twice() {
     for millis in [300, 400, 500, 700, 1000, 1200] {
         let scenario = with_app(for_ever(OneWorker, 40), |app| app.latency = Duration::from_millis(millis));

@@ -190,7 +190,12 @@ impl ConcurrencyLimit {
             return;
         }
         if !self.is_trying() {
-            self.expected = self.expected.max(self.round.strained as f64 / self.round.calls as f64);
+            let share = self.round.strained as f64 / self.round.calls as f64;
+            // Only a limit of 1 can show that so much strain is not overload, so the round goes on.
+            if self.limit > 1 && self.expected < 0.25 && share > 0.25 {
+                return;
+            }
+            self.expected = self.expected.max(share);
         } else if has_time_for(2 * self.step) {
             self.step = (2 * self.step).min(self.ceiling);
         }
