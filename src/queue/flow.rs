@@ -110,7 +110,7 @@ impl FlowControl {
     pub fn first_attempt_ended(&mut self, attempt: FirstAttempt, now: Instant) {
         let before = self.health.condition;
         self.health.record(attempt, now);
-        if self.health.condition == Condition::Healthy && before != Condition::Healthy {
+        if self.health.condition != before {
             self.deferral.reset_gap();
         }
     }
@@ -155,7 +155,8 @@ impl FlowControl {
     /// For a risky attempt of a message that came by a consumer.
     pub fn permit(&self, risk: Risk, counts: &MessageCounts) -> Permit {
         if self.is_unhealthy() {
-            self.deferral.permit(risk, counts.risky)
+            // Those that were taken may be waiting behind this one.
+            self.deferral.permit(risk, counts.risky - counts.deferred_waiting)
         } else if self.health.is_judged() && self.health.condition == Condition::Unknown {
             if self.deferral.is_counted { Permit::Granted } else { Permit::Wait }
         } else {

@@ -65,6 +65,14 @@ fn an_app_that_refuses_calls_past_its_capacity_is_used_to_the_full() {
 }
 
 #[test]
+fn the_limit_does_not_rise_while_only_retries_fail() {
+    let quick = with_app(outage(Capacity(1, 503), QUEUED), |app| app.latency = Duration::from_millis(2));
+    let ledger =
+        run("three pullers, one at a time", Scenario { seed: 55, mode: Mode::Pull, replicas: 3, ..quick });
+    assert!(ledger.dead.len() * 1000 <= QUEUED);
+}
+
+#[test]
 fn overload_is_not_put_down_to_the_messages() {
     let quick = with_app(outage(Capacity(2, 500), QUEUED), |app| app.latency = Duration::from_millis(2));
     for seed in 130..134 {

@@ -83,7 +83,7 @@ impl ConcurrencyLimit {
         CallStart { epoch: self.epoch, in_flight, earlier_answers: self.gauge.answers }
     }
 
-    /// The failure of an `excused` call is put down to its message, unless the app says that it is overloaded.
+    /// The failure of an `excused` call is put down to its message, unless the app shows signs of overload.
     pub fn call_ended(&mut self, ended: &Ended, excused: bool, now: Instant) {
         if !self.adapts || !(ended.outcome.is_success() || ended.outcome.is_failure()) {
             return;
@@ -97,7 +97,8 @@ impl ConcurrencyLimit {
         }
         let says_nothing = match strain {
             Some(Strain::Silence) => self.limit == self.ceiling,
-            Some(Strain::Failed) => excused,
+            // Below the ceiling, ignoring these would let the limit rise on the successes alone.
+            Some(Strain::Failed) => excused && self.worked == self.ceiling,
             _ => false,
         };
         if ended.start.epoch == self.epoch && !self.awaits_success && !says_nothing {
@@ -174,11 +175,12 @@ impl ConcurrencyLimit {
         // If the app serves one call at a time, the latency grows with the limit.
         let has_time_for =
             |step| took.mul_f64((self.limit + step) as f64 / self.limit as f64) <= *timeout / 2;
-        let is_doubtful = self.is_trying() && self.round.strained as f64 > self.allowance();
+        // A short round cannot tell a little more strain from chance.
+        let is_doubtful =
+            self.is_trying() && self.round.strained as f64 > self.expected * self.round.calls as f64;
         let rounds = match self.is_trying() {
             _ if self.worked == self.ceiling => MIN_ROUND,
-            _ if !has_time_for(1) => self.patience.max(8),
-            _ if is_doubtful => self.patience.max(4),
+            _ if is_doubtful || !has_time_for(1) => self.patience.max(8),
             true => 1,
             false => self.patience,
         };
@@ -195,7 +197,7 @@ impl ConcurrencyLimit {
             if self.limit > 1 && self.expected < 0.25 && share > 0.25 {
                 return;
             }
-            self.expected = self.expected.max(share);
+            self.expected = self.expected.max(if self.limit > 1 { share.min(0.25) } else { share });
         } else if has_time_for(2 * self.step) {
             self.step = (2 * self.step).min(self.ceiling);
         }
