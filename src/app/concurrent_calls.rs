@@ -35,6 +35,11 @@ impl ConcurrentCalls {
         now
     }
 
+    /// A call that breaks twice is not two calls that broke together.
+    pub fn forget_break(&self, at: Instant) {
+        self.breaks.lock().retain(|other| *other != at);
+    }
+
     /// For a call that has just broken. Waits to see what breaks with it.
     pub async fn judge_break(&self) -> Breakage {
         let (at, in_flight) = (self.note_break(), self.in_flight.load(Relaxed));

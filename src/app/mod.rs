@@ -87,11 +87,16 @@ impl App {
         let via = if isolated { Via::Fresh } else { Via::Any };
         let mut exchanged = self.exchange(queue, handling, content(), via).await;
         if let Err(NoAnswer { was_closing: true, .. }) = exchanged {
-            self.concurrent_calls.note_break();
+            let first_break = self.concurrent_calls.note_break();
             match Box::pin(self.exchange(queue, handling, content(), Via::Fresh)).await {
                 // The break stands, or a message that kills the app at once would never be charged.
                 Err(NoAnswer { outcome: Outcome::Unreachable, .. }) => {}
-                repeated => exchanged = repeated,
+                repeated => {
+                    if matches!(repeated, Err(NoAnswer { outcome: Outcome::Broken, .. })) {
+                        self.concurrent_calls.forget_break(first_break);
+                    }
+                    exchanged = repeated;
+                }
             }
         }
         let (answer, headers) =

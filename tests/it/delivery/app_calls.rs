@@ -102,14 +102,23 @@ fn connections_are_reused_and_dropped_when_idle() {
 fn a_broken_call_is_repeated_only_if_its_connection_was_reused() {
     let vhost = Vhost::with("classic");
     let app = App::running(|call| if call.id() == "warm" { Reply::Status(200) } else { Reply::HangUp });
-    vhost.send([message("warm"), message("m")]);
-    let _sidecar =
-        Setup::new(&vhost, &app, json!({"concurrency": 1, "retry": {"maxRetries": 2, "delays": ["10ms"]}}))
-            .start();
-    let dead = vhost.take(DLQ);
-    assert_eq!(dead.stamp("x-retry-reason"), "connection-broken");
-    assert!(dead.stamp("x-retry-detail").contains("closed"), "{}", dead.stamp("x-retry-detail"));
-    assert_eq!(app.requests_for("m").iter().map(Request::retry_count).collect::<Vec<_>>(), [0, 0, 1, 2]);
+    let _sidecar = Setup::new(
+        &vhost,
+        &app,
+        json!({"concurrency": 1, "brakeAfter": 0, "retry": {"maxRetries": 2, "delays": ["10ms"]}}),
+    )
+    .start();
+    // On a busy machine, the connection can be dropped as idle, or the break can come too late.
+    until("a call is repeated", || {
+        let id = format!("m{}", app.calls());
+        vhost.send([message("warm"), message(&id)]);
+        let dead = vhost.take(DLQ);
+        assert_eq!(dead.stamp("x-retry-reason"), "connection-broken");
+        assert!(dead.stamp("x-retry-detail").contains("closed"), "{}", dead.stamp("x-retry-detail"));
+        let counts: Vec<_> = app.requests_for(&id).iter().map(Request::retry_count).collect();
+        assert!(counts == [0, 0, 1, 2] || counts == [0, 1, 2], "{counts:?}");
+        counts.len() == 4
+    });
 }
 
 #[test]

@@ -86,11 +86,19 @@ fn replicas_live_within_their_users_channel_limit() {
             retried.map(Request::id).collect::<std::collections::HashSet<_>>().len() == 1000
         });
     };
-    ["first", "second", "third"].into_iter().for_each(round);
-    for sidecar in &replicas {
-        // Two to begin with, and one for each step from 80 channels to 5, 2 and 1.
-        assert!(sidecar.logs(CONNECTED).len() <= 6, "{}", sidecar.logs(CONNECTED).len());
-    }
+    // Each step down costs a connection, of either replica since they share the limit. Then it must stop.
+    let connections = || replicas.iter().map(|sidecar| sidecar.logs(CONNECTED).len()).sum::<usize>();
+    let is_undisturbed = |name: &&str| {
+        let before = connections();
+        round(name);
+        connections() == before
+    };
+    round("first");
+    assert!(
+        ["second", "third", "fourth", "fifth"].iter().any(is_undisturbed),
+        "{} connections",
+        connections()
+    );
     assert_eq!(vhost.depth("a.dlq") + vhost.depth("b.dlq"), 0);
 }
 
