@@ -120,11 +120,11 @@ impl Broker {
         self.channels.values_mut().filter(is_open).for_each(|channel| channel.prefetch = prefetch);
     }
 
-    pub fn has_consumer(&self, whose: impl Fn(usize) -> bool) -> bool {
-        self.channels.values().any(|channel| channel.prefetch > 0 && whose(channel.replica))
+    /// An ordered queue's lock is held until its channel is closed.
+    pub fn has_channel(&self) -> bool {
+        !self.channels.is_empty()
     }
 
-    /// As a quorum queue counts them: a cancelled one too, until it has acked everything.
     pub fn due_consumers(&self) -> u64 {
         self.channels.values().filter(|channel| channel.lane == Lane::Due).count() as u64
     }

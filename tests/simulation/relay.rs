@@ -137,7 +137,7 @@ impl World {
         let parts = self.scenario.mode.parts();
         if self.has(Fault::LostConnection, replica) {
             return Subscribed::Failed(None);
-        } else if matches!(self.scenario.mode, Mode::Ordered(_)) && self.broker.has_consumer(|_| true) {
+        } else if matches!(self.scenario.mode, Mode::Ordered(_)) && self.broker.has_channel() {
             return Subscribed::Standby;
         } else if self.has(Fault::Pause, replica) {
             return Subscribed::Paused;

@@ -29,9 +29,13 @@ fn a_push_queue_keeps_the_promises() {
     explore(|_| Mode::Push);
 }
 
+fn any_batch(random: &mut Rng) -> Mode {
+    batch(random.u16(1..20), Duration::from_millis(pick(random, [1, 100])))
+}
+
 #[test]
 fn a_batch_queue_keeps_the_promises() {
-    explore(|random| batch(random.u16(1..20), Duration::from_millis(pick(random, [1, 100]))));
+    explore(any_batch);
 }
 
 #[test]
@@ -47,6 +51,12 @@ fn an_ordered_queue_keeps_the_promises() {
 #[test]
 fn a_broadcast_keeps_the_promises() {
     explore(|_| broadcast());
+}
+
+#[test]
+fn seeds_that_once_found_a_silent_stall_keep_the_promises() {
+    World::run(Scenario::random(1505, |_| Mode::Push));
+    World::run(Scenario::random(2308, any_batch));
 }
 
 #[test]

@@ -72,7 +72,9 @@ impl<H> Queue<H> {
     /// The message that is over the memory budget may be another queue's.
     pub(super) fn stalls_for_room_at(&self) -> Option<Instant> {
         let (Turn::Awaited(since), counts) = (self.shortage.turn, self.table.counts()) else { return None };
-        (counts.unacked <= counts.stuck.all && self.may_subscribe()).then(|| since + STUCK_AFTER)
+        // A stuck copy has had its wait already.
+        let wait = if counts.stuck.all > 0 { Duration::ZERO } else { STUCK_AFTER };
+        (counts.unacked <= counts.stuck.all && self.may_subscribe()).then(|| since + wait)
     }
 
     /// All that an ordered queue holds waits for a stuck copy, and so would the next message.
