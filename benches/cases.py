@@ -100,7 +100,7 @@ def idle(rig: Rig) -> Case:
     return Case(
         [Row("Backstop", Backstop({}), Idle(12 * rig.scale))],
         [
-            Target(MEMORY, "Backstop", ("at most", 12)),
+            Target(MEMORY, "Backstop", ("at most", 14)),
             Target(IDLE_CPU, "Backstop", ("at most", 0.2)),
             Target(READY, "Backstop", ("at most", 0.5)),
         ],

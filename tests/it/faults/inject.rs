@@ -352,6 +352,22 @@ impl Rig {
     }
 
     /// The node of the ordered queue's active replica. Every queue must go on before it is back.
+    /// A returning node can reorder an ordered queue's backlog, so there is none meanwhile.
+    fn bring_back(&mut self, index: usize) {
+        self.load.change_mix(|mix| mix.queues.retain(|queue| !is_ordered(queue)));
+        let is_worked_off = |queue: &serde_json::Value| {
+            is_ordered(queue["name"].as_str().unwrap())
+                && queue["state"] == "consuming"
+                && (&queue["unacked"], &queue["depths"]["source"]) == (&json!(0), &json!(0))
+        };
+        until("the ordered queue is worked off", || {
+            self.sidecars()
+                .any(|sidecar| sidecar.whole_status()["queues"].as_array().unwrap().iter().any(is_worked_off))
+        });
+        self.nodes[index].restart();
+        self.load.change_mix(|mix| mix.queues.clone_from(&self.queues));
+    }
+
     fn node_stays_down(&mut self) {
         let is_active = |sidecar: &&Sidecar| {
             let mut queues = sidecar.whole_status()["queues"].as_array().unwrap().clone().into_iter();
@@ -369,7 +385,7 @@ impl Rig {
         });
         assert!(killed.elapsed() < Duration::from_secs(30), "{:?}", killed.elapsed());
         assert_eq!(self.sidecars().filter(is_active).count(), 1);
-        self.nodes[index].restart();
+        self.bring_back(index);
     }
 
     fn lose_node(&mut self, index: usize) {
@@ -377,6 +393,6 @@ impl Rig {
         // Two nodes must carry on alone, retries included.
         let retried = self.total("retried");
         until("retries flow again", || self.total("retried") > retried + 20);
-        self.nodes[index].restart();
+        self.bring_back(index);
     }
 }
