@@ -6,6 +6,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL
 
 from harness import (
     Broker,
@@ -65,7 +66,9 @@ def run(outage: Outage, vhost: Vhost, directory: Path) -> str:
     backstop = path_from_env("BACKSTOP_BIN")
     with (
         running(server, cwd=directory, env=environment) as gunicorn,
-        running_sidecar(backstop, settings, directory) as sidecar,
+        running_sidecar(
+            backstop, settings, directory, stdout=DEVNULL, stderr=DEVNULL
+        ) as sidecar,
     ):
 
         def count(name: str) -> int:

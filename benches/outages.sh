@@ -24,4 +24,4 @@ export BACKSTOP_BIN BACKSTOP_TEST_BROKER
 trap 'deploy/rabbitmq.sh stop "$BACKSTOP_TEST_BROKER"; rm -rf "$BACKSTOP_TEST_BROKER"' EXIT
 deploy/rabbitmq.sh start "$BACKSTOP_TEST_BROKER" >&2
 
-BACKSTOP_LOG=error PYTHONPATH=$TESTS_DIR:$PWD/benches:$gunicorn python benches/outages.py "$@"
+PYTHONPATH=$TESTS_DIR:$PWD/benches:$gunicorn python benches/outages.py "$@"

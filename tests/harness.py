@@ -146,12 +146,18 @@ class Sidecar:
 
 @contextmanager
 def running_sidecar(
-    backstop: Path, settings: dict[str, Any], directory: Path, verb: str = "run"
+    backstop: Path,
+    settings: dict[str, Any],
+    directory: Path,
+    verb: str = "run",
+    **options: Any,
 ) -> Iterator[Sidecar]:
     """Yields once the control port answers. `directory` is the working directory."""
     sidecar = Sidecar()
     sidecar.write_settings(directory, settings)
-    with running([backstop, verb, "--config", "backstop.yaml"], cwd=directory):
+    with running(
+        [backstop, verb, "--config", "backstop.yaml"], cwd=directory, **options
+    ):
         wait_for("the control port", lambda: http_get(f"{sidecar.url}/"))
         yield sidecar
 
