@@ -10,8 +10,9 @@ use crate::queue::subscription::Phase;
 impl<H> Queue<H> {
     pub(super) fn count_replicas(&mut self) -> bool {
         let now = self.now.instant;
-        // It may not consume again before it has called what it holds, and may not call without a count.
-        let must_call_first = self.table.counts().waiting > 0 && !self.is_stopping();
+        // It cannot consume again before it has called what it holds, and may not call without a count.
+        let cannot_consume = self.table.counts().unacked > self.max_held() || !self.has_turn();
+        let must_call_first = cannot_consume && !self.is_stopping();
         (self.subscription.phase == Phase::Open || must_call_first)
             && self.flow.replicas().is_some_and(|replicas| replicas.start_count(now))
             && self.act(Action::CountReplicas)
