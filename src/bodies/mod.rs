@@ -162,7 +162,7 @@ impl BodyStore {
         });
     }
 
-    /// The whole body for a copy. The AMQP client copies it once more, so large ones wait for each
+    /// The whole body for a copy. An envelope may copy it once more, so large ones wait for each
     /// other until the result is dropped.
     pub async fn for_copy(&self, body: Bytes, spooled: Option<Arc<SpooledBody>>) -> io::Result<Bytes> {
         if spooled.is_none() && body.len() <= SMALL_BYTES {

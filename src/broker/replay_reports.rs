@@ -1,5 +1,6 @@
 //! Carries the outcomes of replayed messages from any sidecar to the replay that waits for them.
 
+use bytes::Bytes;
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::{Channel, Consumer, ExchangeKind};
 use tokio::time::timeout;
@@ -51,10 +52,13 @@ pub async fn send_reports(
     reports: Vec<(String, ReplayReport)>,
 ) -> Result<(), Error> {
     let encode = |(token, report): (String, ReplayReport)| {
-        let body = serde_json::to_vec(&report).ok()?.into();
-        Some((names.replay_reports(&token).into(), Publishable { body, ..Publishable::default() }))
+        Some((names.replay_reports(&token), Bytes::from(serde_json::to_vec(&report).ok()?)))
     };
-    let (connection, batch) = (link.connection()?, reports.into_iter().filter_map(encode).collect());
+    let (connection, reports) = (link.connection()?, Vec::from_iter(reports.into_iter().filter_map(encode)));
+    let batch = reports
+        .iter()
+        .map(|(queue, body)| (queue.as_bytes(), Publishable::without_properties(body.clone())))
+        .collect();
     let channel = connection.lend_channel(None).await?;
     let publish = async { InFlight::write(channel, &names.exchange(), batch).await?.confirm_each().await };
     let confirmed =

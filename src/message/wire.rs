@@ -8,12 +8,15 @@ use bytes::{Buf, BufMut, Bytes};
 use super::{Properties, Table, Value};
 
 /// Bounds the recursion of everything that walks a [`Value`].
-const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 /// Bounds the tree that headers become. A value weighs 1, and an array or a table more, but none weighs
 /// more than its bytes. So this is over what a header frame of 128 KiB holds.
 pub(super) const MAX_WEIGHT: usize = 160_000;
 pub(super) const CONTAINER_WEIGHT: usize = 4;
+
+/// Enough for the properties of most copies.
+const USUAL_BYTES: usize = 1000;
 
 /// Each property has one bit, from the highest down.
 const FIRST_FLAG: u16 = 1 << 15;
@@ -111,7 +114,8 @@ fn value(input: &mut Bytes, depth: usize, spare: &mut usize) -> Option<Value> {
 }
 
 pub fn encode(properties: &Properties) -> Vec<u8> {
-    let mut list = PropertyList { flags: 0, next_flag: FIRST_FLAG, content: Vec::new() };
+    let mut list = PropertyList { flags: 0, next_flag: FIRST_FLAG, content: Vec::with_capacity(USUAL_BYTES) };
+    list.content.put_u16(0);
     let short = |out: &mut Vec<u8>, bytes: &Bytes| put_short(out, bytes);
     let headers = Some(&properties.headers).filter(|headers| !headers.is_empty());
     list.put(properties.content_type.as_ref(), short);
@@ -128,7 +132,8 @@ pub fn encode(properties: &Properties) -> Vec<u8> {
     list.put(properties.user_id.as_ref(), short);
     list.put(properties.app_id.as_ref(), short);
     list.put(properties.cluster_id.as_ref(), short);
-    [&list.flags.to_be_bytes(), list.content.as_slice()].concat()
+    list.content.splice(..2, list.flags.to_be_bytes());
+    list.content
 }
 
 struct PropertyList {
@@ -151,7 +156,7 @@ impl PropertyList {
 pub fn put_short(out: &mut Vec<u8>, bytes: &[u8]) {
     let length = u8::try_from(bytes.len()).unwrap_or(u8::MAX);
     out.put_u8(length);
-    out.extend(bytes.iter().take(length.into()));
+    out.put_slice(bytes.get(..length.into()).unwrap_or(bytes));
 }
 
 /// Writes what `content` writes, after its length.

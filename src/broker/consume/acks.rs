@@ -11,7 +11,7 @@ use lapin::Channel;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::broker::transport::{SocketWriter, put_ack};
+use crate::broker::transport::{Frames, SocketWriter};
 pub use holding::HoldingConsumer;
 use unacked::{Ack, Unacked};
 
@@ -146,11 +146,11 @@ impl Acks {
                 let mut pending = self.pending.lock();
                 (pending.unacked.take_acks(), std::mem::take(&mut pending.waiting))
             };
-            let mut frames = Vec::new();
+            let mut frames = Frames::on(self.channel.id());
             for Ack { tag, multiple } in acks {
-                put_ack(&mut frames, self.channel.id(), tag, multiple);
+                frames.ack(tag, multiple);
             }
-            let written = self.writer.insert(&frames, || self.channel.status().connected()).await;
+            let written = self.writer.insert(frames, || self.channel.status().connected()).await;
             for sender in waiting {
                 sender.send(written).ok();
             }

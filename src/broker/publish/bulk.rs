@@ -5,7 +5,6 @@
 
 mod pipeline;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,7 @@ use lapin::ExchangeKind;
 use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
-use super::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_failed};
+use super::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, Routed, copy_failed, copy_timed_out};
 use super::content::{Publishable, header_room};
 use crate::backoff::Backoff;
 use crate::broker::error::{Error, STEP_DEADLINE, step};
@@ -59,7 +58,7 @@ impl BulkPublisher {
         // An alarm shows only once something is published, and this goes nowhere. Then a step stalls.
         let channel = connection.lend_channel(None).await?;
         let probe = async {
-            InFlight::write(channel, exchange, vec![("".into(), Publishable::default())])
+            InFlight::write(channel, exchange, vec![(b"", Publishable::without_properties(Bytes::new()))])
                 .await?
                 .confirm()
                 .await
@@ -124,16 +123,14 @@ impl BulkPublisher {
     }
 
     fn outcome<T>(&self, timed: Result<Result<T, ConfirmError>, Elapsed>) -> Result<T, Error> {
-        timed
-            .map_err(|_| copy_failed(&self.queue, format!("no confirm in {COPY_DEADLINE:?}")))?
-            .map_err(|error| error.copying_to(&self.queue))
+        timed.map_err(|_| copy_timed_out(&self.queue))?.map_err(|error| error.copying_to(&self.queue))
     }
 
     fn contents<'m>(
         &self,
         messages: impl Iterator<Item = &'m (Bytes, RawMessage)>,
-    ) -> Result<Vec<(Cow<'m, str>, Publishable)>, Error> {
-        messages.map(|(key, raw)| Ok((String::from_utf8_lossy(key), self.content(raw)?))).collect()
+    ) -> Result<Vec<Routed<'m>>, Error> {
+        messages.map(|(key, raw)| Ok((key.as_ref(), self.content(raw)?))).collect()
     }
 
     fn content(&self, raw: &RawMessage) -> Result<Publishable, Error> {

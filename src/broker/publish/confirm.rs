@@ -1,19 +1,22 @@
 //! The one confirmed publish, and the only source of [`Confirmed`].
 
-use std::borrow::Cow;
-use std::collections::VecDeque;
+mod unconfirmed;
+
 use std::fmt::Display;
 use std::time::Duration;
 
-use futures_util::future::{Either, poll_immediate};
-use lapin::options::BasicPublishOptions;
-use lapin::{Confirmation, PublisherConfirm};
-use tokio::sync::mpsc::error::TryRecvError;
+use lapin::{ChannelState, ErrorKind};
+use tokio::time::sleep;
 
 use super::content::Publishable;
 use crate::broker::error::{Error, describe};
-use crate::broker::transport::{LentChannel, short};
+use crate::broker::transport::{Frames, LentChannel, Publish, PublishEvent};
 use crate::message::Custody;
+use unconfirmed::Unconfirmed;
+
+/// lapin announces neither the end of an alarm nor that of a channel to those who wait here.
+const ALARM_CHECK: Duration = Duration::from_millis(50);
+const CLOSE_CHECK: Duration = Duration::from_millis(1);
 
 /// How long the broker may take to confirm a copy.
 pub const COPY_DEADLINE: Duration = Duration::from_secs(30);
@@ -36,71 +39,90 @@ pub enum ConfirmError {
 /// Messages that are written, and not yet confirmed. They have their channel to themselves.
 pub struct InFlight<'a> {
     lent: LentChannel<'a>,
-    confirms: VecDeque<PublisherConfirm>,
+    unconfirmed: Unconfirmed,
+    /// The broker confirms a message that it has returned, and the return does not say which
+    /// publish it answers. So after one, no confirm counts.
+    has_return: bool,
+    closed: Option<lapin::Error>,
 }
+
+/// A message, and its routing key.
+pub type Routed<'k> = (&'k [u8], Publishable);
 
 impl<'a> InFlight<'a> {
     pub fn on(lent: LentChannel<'a>) -> Self {
-        Self { lent, confirms: VecDeque::new() }
+        Self { unconfirmed: Unconfirmed::after(lent.publishes.count), lent, has_return: false, closed: None }
     }
 
     pub async fn write(
         lent: LentChannel<'a>,
         exchange: &str,
-        messages: Vec<(Cow<'_, str>, Publishable)>,
+        messages: Vec<Routed<'_>>,
     ) -> Result<Self, ConfirmError> {
         let mut in_flight = Self::on(lent);
         in_flight.append(exchange, messages).await.map(|()| in_flight)
     }
 
-    /// Publishes each message under its routing key, in order.
-    pub async fn append(
-        &mut self,
-        exchange: &str,
-        messages: Vec<(Cow<'_, str>, Publishable)>,
-    ) -> Result<(), ConfirmError> {
-        let channel = &self.lent.channel;
+    /// Publishes them in order. If this fails or is cancelled, the channel is of no more use.
+    pub async fn append(&mut self, exchange: &str, messages: Vec<Routed<'_>>) -> Result<(), ConfirmError> {
+        let LentChannel { channel, connection, publishes, .. } = &mut self.lent;
         if !channel.status().confirm() {
             channel.confirm_select(Default::default()).await?;
         }
-        let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let publish = |(key, Publishable { properties, body, .. }): (Cow<'_, str>, Publishable)| {
-            let (exchange, key) = (short(exchange), short(&key));
-            async move { channel.basic_publish(exchange, key, options, &body, properties).await }
-        };
-        // The first poll queues a message. A wait for each to be written would cost a system call and
-        // two switches of thread.
-        let mut writes = Vec::with_capacity(messages.len());
-        for message in messages {
-            let mut write = Box::pin(publish(message));
-            writes.push(match poll_immediate(&mut write).await {
-                Some(written) => Either::Left(std::future::ready(written)),
-                None => Either::Right(write),
-            });
+        let is_open = || channel.status().connected();
+        // What is written during an alarm would arrive after it, even if its caller had given up.
+        while connection.is_blocked() && is_open() {
+            sleep(ALARM_CHECK).await;
         }
-        for write in writes {
-            self.confirms.push_back(write.await?);
+        let (mut frames, frame_max) = (Frames::on(channel.id()), connection.frame_max());
+        for (routing_key, Publishable { encoded_properties, body }) in messages {
+            let publish =
+                Publish { exchange, routing_key, encoded_properties: &encoded_properties, body: &body };
+            frames.publish(publish, frame_max);
+            publishes.count += 1;
+            self.unconfirmed.push();
         }
-        Ok(())
+        if connection.writer.insert(frames, is_open).await {
+            return Ok(());
+        }
+        loop {
+            self.take_event().await?;
+        }
     }
 
     /// The oldest message's proof, or `None` if the broker refused it. It is cancel safe.
     pub async fn next_answer(&mut self) -> Result<Option<Confirmed>, ConfirmError> {
         let proof = self.next_confirm().await?;
-        if self.has_return() { Err(ConfirmError::Returned) } else { Ok(proof) }
+        if self.has_return { Err(ConfirmError::Returned) } else { Ok(proof) }
     }
 
     async fn next_confirm(&mut self) -> Result<Option<Confirmed>, ConfirmError> {
-        let Some(confirm) = self.confirms.front_mut() else { return Ok(None) };
-        let confirmation = confirm.await;
-        self.confirms.pop_front();
-        Ok((confirmation? == Confirmation::Ack(None)).then_some(Confirmed(())))
+        while self.unconfirmed.awaits_oldest() {
+            self.take_event().await?;
+        }
+        Ok(self.unconfirmed.pop_is_confirmed().then_some(Confirmed(())))
     }
 
-    /// The broker confirms a message that it has returned, and the return does not say which
-    /// publish it answers. So after one, no confirm counts.
-    fn has_return(&mut self) -> bool {
-        !matches!(self.lent.inbox.try_recv(), Err(TryRecvError::Empty))
+    /// Fails once the channel is closed. It is cancel safe.
+    async fn take_event(&mut self) -> lapin::Result<()> {
+        if let Some(why) = &self.closed {
+            // Until lapin knows too, it would lend the connection again, and answer the close with another.
+            while self.lent.channel.status().connected() {
+                sleep(CLOSE_CHECK).await;
+            }
+            return Err(why.clone());
+        }
+        match self.lent.publishes.events.recv().await {
+            Some(PublishEvent::Answered { number, multiple, is_confirmed }) => {
+                self.unconfirmed.answer(number, multiple, is_confirmed)
+            }
+            Some(PublishEvent::Returned) => self.has_return = true,
+            Some(PublishEvent::Closed(why)) => self.closed = Some(why),
+            None => {
+                self.closed = Some(ErrorKind::InvalidChannelState(ChannelState::Closed, "publish").into())
+            }
+        }
+        Ok(())
     }
 
     /// Only once every message has its proof.
@@ -110,12 +132,11 @@ impl<'a> InFlight<'a> {
 
     /// A place for each message, which is empty if the broker refused it.
     pub async fn confirm_each(mut self) -> Result<Vec<Option<Confirmed>>, ConfirmError> {
-        let mut proofs = Vec::with_capacity(self.confirms.len());
-        while !self.confirms.is_empty() {
+        let mut proofs = Vec::with_capacity(self.unconfirmed.len());
+        for _ in 0..self.unconfirmed.len() {
             proofs.push(self.next_confirm().await?);
         }
-        let returned = self.has_return();
-        while self.lent.inbox.try_recv().is_ok() {}
+        let returned = self.has_return;
         // A queue goes on refusing a channel that it has refused: a full quorum queue until a fifth
         // of it is free, and on RabbitMQ 3.10 one that had just lost its leader.
         if proofs.iter().all(Option::is_some) {
@@ -137,6 +158,10 @@ impl ConfirmError {
             refused => copy_failed(queue, refused),
         }
     }
+}
+
+pub fn copy_timed_out(queue: &str) -> Error {
+    copy_failed(queue, format!("no confirm in {COPY_DEADLINE:?}"))
 }
 
 pub fn copy_failed(queue: &str, why: impl Display) -> Error {

@@ -1,12 +1,9 @@
 //! A message in a form that can be published without failing, or closing the connection.
 
 use bytes::Bytes;
-use lapin::BasicProperties;
-use lapin::protocol::basic::parse_properties;
-use lapin::types::{AMQPValue, FieldTable};
 
 use crate::broker::transport::Connection;
-use crate::message::{RawMessage, wire};
+use crate::message::{Properties, RawMessage, Table, Value, wire};
 
 /// Left free in the header frame for what the broker adds when it dead-letters a message.
 const SPARE_BYTES: usize = 3 * 1024;
@@ -14,12 +11,9 @@ const SPARE_BYTES: usize = 3 * 1024;
 /// The broker accepts this as `reply_to` only from the client that waits for the reply.
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
-#[derive(Default)]
 pub struct Publishable {
-    pub properties: BasicProperties,
+    pub encoded_properties: Vec<u8>,
     pub body: Bytes,
-    /// Of the body and the encoded properties.
-    pub size: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +27,7 @@ pub enum Unpublishable {
 }
 
 pub fn header_room(connection: &Connection) -> usize {
-    (connection.amqp.configuration().frame_max() as usize).saturating_sub(SPARE_BYTES)
+    connection.frame_max().saturating_sub(SPARE_BYTES)
 }
 
 impl Publishable {
@@ -45,11 +39,18 @@ impl Publishable {
         if raw.properties.reply_to.as_ref().is_some_and(|to| to == DIRECT_REPLY_TO) {
             return Err(Unpublishable::DirectReply);
         }
-        let (_, properties) = parse_properties(encoded.as_slice()).map_err(|_| Unpublishable::Unencodable)?;
-        if has_nul(&properties) {
+        if !is_readable(&raw.properties) {
             return Err(Unpublishable::Unencodable);
         }
-        Ok(Self { properties, body: raw.body.clone(), size: encoded.len() + raw.body.len() })
+        Ok(Self { encoded_properties: encoded, body: raw.body.clone() })
+    }
+
+    pub fn without_properties(body: Bytes) -> Self {
+        Self { encoded_properties: wire::encode(&Properties::default()), body }
+    }
+
+    pub fn size(&self) -> usize {
+        self.encoded_properties.len() + self.body.len()
     }
 
     pub fn plain_or_wrapped(raw: &RawMessage, room: usize) -> Result<Self, Unpublishable> {
@@ -57,45 +58,56 @@ impl Publishable {
     }
 }
 
-/// In a name or a short string. It is the one thing that lapin parses and then refuses to write.
-fn has_nul(properties: &BasicProperties) -> bool {
-    fn in_table(table: &FieldTable) -> bool {
-        table.inner().iter().any(|(name, value)| name.as_str().contains('\0') || in_value(value))
+/// Whether other AMQP clients can read them. The broker would relay them anyway.
+fn is_readable(properties: &Properties) -> bool {
+    fn is_name(bytes: &[u8]) -> bool {
+        str::from_utf8(bytes).is_ok() && !bytes.contains(&0)
     }
-    fn in_value(value: &AMQPValue) -> bool {
+    fn in_table(table: &Table, depth: usize) -> bool {
+        table.iter().all(|(name, value)| is_name(name) && in_value(value, depth))
+    }
+    fn in_value(value: &Value, depth: usize) -> bool {
         match value {
-            AMQPValue::FieldTable(table) => in_table(table),
-            AMQPValue::FieldArray(array) => array.as_slice().iter().any(in_value),
-            _ => false,
+            Value::Table(table) => depth < wire::MAX_DEPTH && in_table(table, depth + 1),
+            Value::Array(items) => {
+                depth < wire::MAX_DEPTH && items.iter().all(|item| in_value(item, depth + 1))
+            }
+            Value::Unopened { .. } => false,
+            _ => true,
         }
     }
     let short = [
-        properties.content_type(),
-        properties.content_encoding(),
-        properties.correlation_id(),
-        properties.reply_to(),
-        properties.expiration(),
-        properties.message_id(),
-        properties.kind(),
-        properties.user_id(),
-        properties.app_id(),
-        properties.cluster_id(),
+        &properties.content_type,
+        &properties.content_encoding,
+        &properties.correlation_id,
+        &properties.reply_to,
+        &properties.expiration,
+        &properties.message_id,
+        &properties.kind,
+        &properties.user_id,
+        &properties.app_id,
+        &properties.cluster_id,
     ];
-    short.into_iter().flatten().any(|text| text.as_str().contains('\0'))
-        || properties.headers().iter().any(in_table)
+    short.into_iter().flatten().all(|text| is_name(text)) && in_table(&properties.headers, 1)
 }
 
 #[cfg(test)]
 mod tests {
-    use lapin::protocol::basic::gen_properties;
+    use lapin::protocol::basic::{gen_properties, parse_properties};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::message::{Properties, Table, Value, arbitrary};
+    use crate::message::arbitrary;
 
-    /// Each byte in turn is made a NUL, so that no place for one is missed.
+    /// What lapin writes after it has read `encoded`.
+    fn through_lapin(encoded: &[u8]) -> Option<Vec<u8>> {
+        let (_, parsed) = parse_properties(encoded).ok()?;
+        Some(gen_properties(&parsed)(Vec::new().into()).ok()?.into_inner().0)
+    }
+
+    /// Each byte in turn is spoilt, so that no place for a name is missed.
     #[test]
-    fn what_is_publishable_is_what_lapin_can_write() {
+    fn what_is_publishable_is_what_another_client_can_read_and_write() {
         let text = || Some(Bytes::from("ab"));
         let inner = Value::Table(Table::from([("ab".into(), Value::text("ab"))]));
         let full = wire::encode(&Properties {
@@ -115,28 +127,29 @@ mod tests {
             cluster_id: text(),
         });
         let mut refused = 0;
-        for place in 0..full.len() {
+        for (place, byte) in (0..full.len()).flat_map(|place| [(place, 0), (place, 0xff)]) {
             let mut encoded = full.clone();
-            encoded[place] = 0;
-            let Ok((_, parsed)) = parse_properties(encoded.as_slice()) else { continue };
-            assert_eq!(has_nul(&parsed), gen_properties(&parsed)(Vec::new().into()).is_err(), "{place}");
-            refused += usize::from(has_nul(&parsed));
+            encoded[place] = byte;
+            let Some(properties) = wire::decode(encoded.into()) else { continue };
+            assert_eq!(
+                is_readable(&properties),
+                through_lapin(&wire::encode(&properties)).is_some(),
+                "{place}"
+            );
+            refused += usize::from(!is_readable(&properties));
         }
-        assert!(refused >= 28, "{refused}");
+        assert!(refused >= 56, "{refused}");
     }
 
     #[test]
-    fn lapin_writes_tables_as_deep_as_it_parses() {
-        let (mut raw, mut value, mut deepest) = (RawMessage::default(), Value::Void, 0);
-        for depth in 1..80 {
+    fn tables_are_published_as_deep_as_another_client_reads_them() {
+        let (mut properties, mut value) = (Properties::default(), Value::Void);
+        for depth in 2..80 {
             value = Value::Table(Table::from([("a".into(), value)]));
-            raw.properties.headers.insert("a".into(), value.clone());
-            if let Ok(Publishable { properties, .. }) = Publishable::plain(&raw, usize::MAX) {
-                assert!(gen_properties(&properties)(Vec::new().into()).is_ok(), "{depth}");
-                deepest = depth;
-            }
+            properties.headers.insert("a".into(), value.clone());
+            assert_eq!(is_readable(&properties), depth <= 64);
+            assert_eq!(through_lapin(&wire::encode(&properties)).is_some(), depth <= 64, "{depth}");
         }
-        assert!((60..70).contains(&deepest), "{deepest}");
     }
 
     proptest! {
@@ -146,8 +159,8 @@ mod tests {
         fn every_copy_can_be_published_unchanged_or_wrapped(message in arbitrary::message()) {
             let copy = message.copy("orders", None);
             prop_assert!(Publishable::plain(&copy.wrapped(4000), usize::MAX).is_ok());
-            if let Ok(Publishable { properties, .. }) = Publishable::plain(&copy, usize::MAX) {
-                let written: Vec<u8> = gen_properties(&properties)(Vec::new().into()).unwrap().into_inner().0;
+            if let Ok(Publishable { encoded_properties, .. }) = Publishable::plain(&copy, usize::MAX) {
+                let written = through_lapin(&encoded_properties).unwrap();
                 prop_assert_eq!(wire::decode(written.into()), Some(copy.properties));
             }
         }

@@ -90,7 +90,7 @@ impl Copier {
             && size <= SMALL_BYTES
             && self.size_limit.lock().is_known_to_fit(size);
         let content = may_share.then(|| publishable(&raw, &writer)).transpose()?;
-        let copied = match content.filter(|content| content.size <= SMALL_BYTES) {
+        let copied = match content.filter(|content| content.size() <= SMALL_BYTES) {
             Some(content) => {
                 let sent = self.groups.join(target, content, |members| write_group(writer, members)).await;
                 sent.unwrap_or(Err(Error::Disconnected))?

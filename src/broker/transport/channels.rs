@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::channel_limit::{Ceiling, lendable};
+use super::connection::Connection;
 use super::shares::{ChannelPermit, Shares};
-use super::socket_reader::{ChannelInbox, ChannelInboxes};
+use super::socket_reader::{ChannelInbox, ChannelInboxes, PublishEvents};
 use crate::broker::error::{Error, STEP_DEADLINE, step};
 
 /// Under a user's limit, another replica may need the place.
@@ -40,7 +41,7 @@ pub struct Channels {
     ceiling: Option<Ceiling>,
     shares: Shares,
     /// The most recent is last.
-    idle: Mutex<VecDeque<(Channel, ChannelInbox, Instant)>>,
+    idle: Mutex<VecDeque<(Channel, Publishes, Instant)>>,
     open: Mutex<Vec<(Purpose, ChannelStatus)>>,
     /// Near the limit channels open one at a time, so that `open` has them all. It is held during the
     /// wait for room, or a borrower that comes straight back would always be first.
@@ -51,9 +52,15 @@ pub struct Channels {
 /// could be taken for the next borrower's.
 pub struct LentChannel<'a> {
     pub channel: Channel,
-    pub inbox: ChannelInbox,
-    channels: &'a Channels,
+    pub publishes: Publishes,
+    pub connection: &'a Connection,
     loan: Loan,
+}
+
+/// Those of one channel, by all of its borrowers.
+pub struct Publishes {
+    pub count: u64,
+    pub events: PublishEvents,
 }
 
 /// Keeps the permit until the channel is idle or the broker has closed it.
@@ -61,7 +68,7 @@ struct Loan(Option<(ChannelStatus, ChannelPermit)>);
 
 impl LentChannel<'_> {
     pub fn give_back(mut self) {
-        self.channels.idle.lock().push_back((self.channel, self.inbox, Instant::now()));
+        self.connection.channels.idle.lock().push_back((self.channel, self.publishes, Instant::now()));
         self.loan.0 = None;
     }
 }
@@ -116,35 +123,41 @@ impl Channels {
         &self,
         amqp: &lapin::Connection,
     ) -> Result<(Channel, ChannelInbox), Error> {
-        self.open(amqp, Purpose::Consuming).await
+        let (channel, _) = self.open(amqp, Purpose::Consuming).await?;
+        let inbox = self.inboxes.open(channel.id());
+        Ok((channel, inbox))
     }
 
-    pub async fn lend(
+    pub async fn lend<'a>(
         &self,
-        amqp: &lapin::Connection,
+        connection: &'a Connection,
         target: Option<&str>,
-    ) -> Result<LentChannel<'_>, Error> {
+    ) -> Result<LentChannel<'a>, Error> {
         let permit = self.shares.acquire(target).await.map_err(|_| Error::Disconnected)?;
-        let (channel, inbox) = self.open(amqp, Purpose::Lending).await?;
+        let (channel, earlier) = self.open(&connection.amqp, Purpose::Lending).await?;
+        let publishes = earlier.unwrap_or_else(|| Publishes {
+            count: 0,
+            events: self.inboxes.open_for_publishing(channel.id()),
+        });
         Ok(LentChannel {
             loan: Loan(Some((channel.status().clone(), permit))),
             channel,
-            inbox,
-            channels: self,
+            publishes,
+            connection,
         })
     }
 
-    fn take_idle(&self) -> Option<(Channel, ChannelInbox)> {
-        let (channel, inbox, _) = self.idle.lock().pop_back()?;
-        channel.status().connected().then_some((channel, inbox))
+    fn take_idle(&self) -> Option<(Channel, Option<Publishes>)> {
+        let (channel, publishes, _) = self.idle.lock().pop_back()?;
+        channel.status().connected().then_some((channel, Some(publishes)))
     }
 
-    /// A borrower takes an idle channel if there is one.
+    /// A borrower takes an idle channel if there is one, with its earlier publishes.
     async fn open(
         &self,
         amqp: &lapin::Connection,
         purpose: Purpose,
-    ) -> Result<(Channel, ChannelInbox), Error> {
+    ) -> Result<(Channel, Option<Publishes>), Error> {
         let (since, mut kept_turn) = (Instant::now(), None);
         loop {
             let turn = match kept_turn.take() {
@@ -166,8 +179,7 @@ impl Channels {
                 let _turn = (room <= PLENTY).then_some(turn);
                 let channel = step("open a channel", create_channel(amqp)).await?;
                 self.open.lock().push((purpose, channel.status().clone()));
-                let inbox = self.inboxes.open(channel.id());
-                return Ok((channel, inbox));
+                return Ok((channel, None));
             }
             if since.elapsed() >= if fits { STEP_DEADLINE } else { ROOM_WAIT } {
                 let negotiated = format!("the broker's channel_max is {most}");

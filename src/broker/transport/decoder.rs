@@ -1,4 +1,4 @@
-//! The delivery decoder: takes deliveries, gets and returns out of the incoming frames.
+//! The delivery decoder: takes deliveries, gets, returns and confirms out of the incoming frames.
 //!
 //! The broker relays any bytes as a routing key, a property or a header name. lapin fails its whole
 //! connection on those that are not UTF-8, at every reconnect, so one message would block a queue
@@ -8,8 +8,12 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
+use lapin::protocol::{AMQPClass, AMQPError, channel, connection, parse_class};
+use lapin::{ChannelState, ErrorKind};
 
-use super::frame::{BASIC, BODY_FRAME, FRAME_END, FRAME_PREFIX, HEADER_FRAME, HEARTBEAT_FRAME, METHOD_FRAME};
+use super::frame::{
+    ACK, BASIC, BODY_FRAME, FRAME_END, FRAME_PREFIX, HEADER_FRAME, HEARTBEAT_FRAME, METHOD_FRAME,
+};
 use crate::bodies::{Placement, buffer_for};
 use crate::message::Route;
 
@@ -21,17 +25,36 @@ const RETURN: u8 = 50;
 const DELIVER: u8 = 60;
 const GET_OK: u8 = 71;
 const GET_EMPTY: u8 = 72;
+const NACK: u8 = 120;
 
 /// A message as the broker sent it.
 #[derive(Debug, Default, PartialEq)]
 pub struct RawDelivery {
-    /// 0 for a return.
     pub tag: u64,
     pub redelivered: bool,
     pub route: Route,
     pub properties: Bytes,
     pub body: Bytes,
     pub placement: Placement,
+}
+
+/// What the broker says about a channel's publishes, which it numbers from 1.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PublishEvent {
+    /// `multiple` covers every earlier one that has no answer yet.
+    Answered { number: u64, multiple: bool, is_confirmed: bool },
+    /// It does not say which.
+    Returned,
+    /// On channel 0 it is the whole connection.
+    Closed(lapin::Error),
+}
+
+/// What the frames hold beside deliveries.
+#[derive(Debug, Default, PartialEq)]
+pub struct Rest {
+    pub for_lapin: Vec<u8>,
+    /// Each with its channel's number.
+    pub events: Vec<(u16, PublishEvent)>,
 }
 
 /// Holds the message that is arriving on each channel.
@@ -55,7 +78,7 @@ impl Decoder {
     pub fn decode(
         &mut self,
         input: &mut BytesMut,
-        for_lapin: &mut Vec<u8>,
+        Rest { for_lapin, events }: &mut Rest,
         mut deliver: impl FnMut(u16, RawDelivery),
     ) -> io::Result<()> {
         while let Some(mut prefix) = input.get(..FRAME_PREFIX) {
@@ -73,15 +96,24 @@ impl Decoder {
                 (METHOD_FRAME, [0, BASIC, 0, method @ (DELIVER | GET_OK | RETURN), fields @ ..]) => {
                     self.0.insert(channel, Incomplete::begin(*method, fields).ok_or_else(not_amqp)?);
                 }
+                (METHOD_FRAME, [0, BASIC, 0, method @ (ACK | NACK), number @ .., flags]) => {
+                    let number = u64::from_be_bytes(number.try_into().map_err(|_| not_amqp())?);
+                    let (multiple, is_confirmed) = (flags & 1 == 1, *method == ACK);
+                    events.push((channel, PublishEvent::Answered { number, multiple, is_confirmed }));
+                }
                 (METHOD_FRAME | HEARTBEAT_FRAME, _) => {
-                    mask_close_text(payload);
+                    events.extend(read_close(payload).map(|why| (channel, PublishEvent::Closed(why))));
                     for_lapin.extend_from_slice(frame);
                 }
                 _ => {
                     let Entry::Occupied(mut entry) = self.0.entry(channel) else { return Err(not_amqp()) };
                     if entry.get_mut().add(kind, payload).ok_or_else(not_amqp)? {
                         let Incomplete { method, delivery, body, .. } = entry.remove();
-                        deliver(channel, RawDelivery { body: body.into(), ..delivery });
+                        if method == RETURN {
+                            events.push((channel, PublishEvent::Returned));
+                        } else {
+                            deliver(channel, RawDelivery { body: body.into(), ..delivery });
+                        }
                         if method == GET_OK {
                             for_lapin.extend(get_empty(channel));
                         }
@@ -146,14 +178,22 @@ fn get_empty(channel: u16) -> [u8; 13] {
     [METHOD_FRAME, high, low, 0, 0, 0, 5, 0, BASIC, 0, GET_EMPTY, 0, FRAME_END]
 }
 
-/// The broker may cut the text of a `connection.close` or a `channel.close` inside a character.
-fn mask_close_text(method: &mut [u8]) {
-    if let [0, 10, 0, 50, _, _, length, rest @ ..] | [0, 20, 0, 40, _, _, length, rest @ ..] = method
-        && let Some(text) = rest.get_mut(..usize::from(*length))
-        && str::from_utf8(text).is_err()
-    {
+/// The reason, if `method` is a `connection.close` or a `channel.close`. The broker may have cut its text
+/// inside a character, which is masked here for lapin's sake.
+fn read_close(method: &mut [u8]) -> Option<lapin::Error> {
+    let ([0, 10, 0, 50, _, _, length, rest @ ..] | [0, 20, 0, 40, _, _, length, rest @ ..]) = method else {
+        return None;
+    };
+    if let Some(text) = rest.get_mut(..usize::from(*length)).filter(|text| str::from_utf8(text).is_err()) {
         text.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
     }
+    let refusal = match parse_class(&*method) {
+        Ok((_, AMQPClass::Channel(channel::AMQPMethod::Close(close)))) => AMQPError::try_from(close).ok(),
+        Ok((_, AMQPClass::Connection(connection::AMQPMethod::Close(close)))) => close.try_into().ok(),
+        _ => None,
+    };
+    let unexplained = ErrorKind::InvalidChannelState(ChannelState::Closed, "publish");
+    Some(refusal.map_or(unexplained, ErrorKind::ProtocolError).into())
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! The little of AMQP's framing that is read and written outside lapin.
 
-use bytes::BufMut;
-
 pub const METHOD_FRAME: u8 = 1;
 pub const HEADER_FRAME: u8 = 2;
 pub const BODY_FRAME: u8 = 3;
@@ -15,16 +13,7 @@ pub const FRAME_PREFIX: usize = 7;
 pub const PROTOCOL_HEADER_BYTES: usize = 8;
 
 pub const BASIC: u8 = 60;
-const ACK: u8 = 80;
-
-pub fn put_ack(frames: &mut Vec<u8>, channel: u16, tag: u64, multiple: bool) {
-    frames.put_u8(METHOD_FRAME);
-    frames.put_u16(channel);
-    frames.put_u32(13);
-    frames.put_slice(&[0, BASIC, 0, ACK]);
-    frames.put_u64(tag);
-    frames.put_slice(&[multiple.into(), FRAME_END]);
-}
+pub const ACK: u8 = 80;
 
 /// How far into a frame a stream of bytes has got.
 pub enum FramePosition {

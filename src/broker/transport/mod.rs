@@ -1,9 +1,10 @@
-//! Connections to the broker. lapin speaks the methods but for acks, and never parses incoming content.
+//! Connections to the broker. lapin speaks the methods, but messages and their acks and confirms bypass it.
 
 mod channel_limit;
 mod channels;
 mod connection;
 mod decoder;
+mod encoder;
 mod frame;
 mod link;
 mod login;
@@ -16,8 +17,8 @@ mod socket_writer;
 
 pub use channels::LentChannel;
 pub use connection::Connection;
-pub use decoder::RawDelivery;
-pub use frame::put_ack;
+pub use decoder::{PublishEvent, RawDelivery};
+pub use encoder::{Frames, Publish};
 pub use link::Link;
 pub use methods::short;
 pub use socket_reader::{ChannelInbox, ChannelInboxes};

@@ -1,4 +1,4 @@
-//! Reads a connection. Each message goes to the inbox of its channel, and lapin gets the rest.
+//! Reads a connection. Each message or confirm goes to its channel, and lapin gets the rest.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use lapin::{ConnectionState, ErrorKind};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, ReadHalf};
 use tokio::sync::mpsc;
 use tokio::time::{timeout, timeout_at};
 
-use super::decoder::{Decoder, HEARTBEAT, RawDelivery};
+use super::decoder::{Decoder, HEARTBEAT, PublishEvent, RawDelivery, Rest};
 use crate::bodies::BodyStore;
 use crate::net::Stream;
 
@@ -22,15 +23,19 @@ const READ_BYTES: usize = 64 * 1024;
 /// A busy broker sends no heartbeats, and lapin would take the connection for dead.
 const HEARTBEAT_AFTER: Duration = Duration::from_millis(500);
 
-/// The deliveries, gets and returns of one channel, which its prefetch or its publishes bound.
+/// The deliveries and gets of one channel, which its prefetch bounds.
 ///
-/// A message is here before lapin sees the method after it, such as a confirm or a consumer's end.
+/// A message is here before lapin sees the method after it, such as a consumer's end.
 pub type ChannelInbox = mpsc::UnboundedReceiver<RawDelivery>;
+
+/// Those of one channel, which its publishes bound. The last is always [`PublishEvent::Closed`].
+pub type PublishEvents = mpsc::UnboundedReceiver<PublishEvent>;
 
 #[derive(Clone, Default)]
 pub struct ChannelInboxes {
     /// By channel number.
     receivers: Arc<Mutex<BTreeMap<u16, Receiver>>>,
+    publishers: Arc<Mutex<BTreeMap<u16, mpsc::UnboundedSender<PublishEvent>>>>,
     /// How many reads of the socket have ended within a message.
     partial_reads: Arc<AtomicU64>,
 }
@@ -67,6 +72,20 @@ impl ChannelInboxes {
         inbox
     }
 
+    pub fn open_for_publishing(&self, channel: u16) -> PublishEvents {
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut publishers = self.publishers.lock();
+        publishers.retain(|_, publisher| !publisher.is_closed());
+        publishers.insert(channel, sender);
+        events
+    }
+
+    /// Channel 0 stands for all.
+    fn announce(&self, channel: u16, event: PublishEvent) {
+        let channels = if channel == 0 { 0..=u16::MAX } else { channel..=channel };
+        self.publishers.lock().range(channels).for_each(|(_, publisher)| drop(publisher.send(event.clone())));
+    }
+
     /// Has the bodies of an open channel's deliveries kept within the store's budget.
     /// `must_keep` is as for [`BodyStore::spool`].
     pub fn store_bodies(&self, channel: u16, store: Arc<BodyStore>, must_keep: bool) {
@@ -100,8 +119,8 @@ pub async fn read(
             if stream.read_buf(&mut received).await? == 0 {
                 return Ok(());
             }
-            let (mut frames, mut delayed) = (Vec::new(), Vec::new());
-            decoder.decode(&mut received, &mut frames, |channel, mut raw| {
+            let (mut rest, mut delayed) = (Rest::default(), Vec::new());
+            decoder.decode(&mut received, &mut rest, |channel, mut raw| {
                 match inboxes.receivers.lock().get(&channel) {
                     Some(receiver) if delayed.is_empty() && receiver.keeps(&mut raw) => {
                         drop(receiver.inbox.send(raw))
@@ -111,6 +130,8 @@ pub async fn read(
                     None => {}
                 }
             })?;
+            let Rest { for_lapin: mut frames, events } = rest;
+            events.into_iter().for_each(|(channel, event)| inboxes.announce(channel, event));
             if decoder.is_within_a_message() {
                 inboxes.partial_reads.fetch_add(1, Relaxed);
             }
@@ -130,7 +151,10 @@ pub async fn read(
             }
         }
     };
-    if let Err(error) = ended.await {
+    let ended: io::Result<()> = ended.await;
+    inboxes
+        .announce(0, PublishEvent::Closed(ErrorKind::InvalidConnectionState(ConnectionState::Closed).into()));
+    if let Err(error) = ended {
         lapin.send(Err(error)).await.ok();
     }
 }

@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::broker::error::Error;
-use crate::broker::publish::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_failed};
+use crate::broker::publish::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_timed_out};
 use crate::broker::publish::content::Publishable;
 use crate::broker::topology::Topology;
 use crate::broker::transport::{Connection, LentChannel};
@@ -16,7 +16,7 @@ use crate::config::Target;
 /// does not answer holds up no other.
 pub(super) const MAX_WRITING: u32 = 16;
 
-/// A large write counts as several, since lapin holds a second copy of its bodies.
+/// A large write counts as several, so that a deadline does not run out behind other writes.
 const BYTES_PER_PERMIT: usize = 1024 * 1024;
 
 pub(super) type Copied = Result<Confirmed, Error>;
@@ -51,11 +51,11 @@ impl Writer {
         copies: Vec<Publishable>,
     ) -> Result<Vec<Option<Confirmed>>, Error> {
         let Self { connection, topology, queue, .. } = self;
-        let bytes: usize = copies.iter().map(|copy| copy.size).sum();
+        let bytes: usize = copies.iter().map(Publishable::size).sum();
         let permits = u32::try_from(bytes / BYTES_PER_PERMIT).unwrap_or(u32::MAX).clamp(1, MAX_WRITING);
         let permits = self.permits.acquire_many(permits).await.map_err(|_| Error::Disconnected)?;
         let mut publish = std::pin::pin!(async {
-            let copies = copies.into_iter().map(|copy| (queue.into(), copy)).collect();
+            let copies = copies.into_iter().map(|copy| (queue.as_bytes(), copy)).collect();
             let in_flight = InFlight::write(channel, &topology.names().exchange(), copies).await?;
             drop(permits);
             in_flight.confirm_each().await
@@ -66,7 +66,7 @@ impl Writer {
                 Ok(proofs) => break proofs,
                 // The broker reads the copy when its alarm ends. Another would be a duplicate.
                 Err(_) if was_blocked || connection.is_blocked() => {}
-                Err(_) => return Err(copy_failed(queue, format!("no confirm in {COPY_DEADLINE:?}"))),
+                Err(_) => return Err(copy_timed_out(queue)),
             }
         };
         let is_returned = matches!(proofs, Err(ConfirmError::Returned));

@@ -36,7 +36,7 @@ pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Resul
     let mut written = false;
     let publish = async {
         let channel = connection.lend_channel(None).await?;
-        let in_flight = InFlight::write(channel, exchange, vec![(routing_key.into(), content)]).await;
+        let in_flight = InFlight::write(channel, exchange, vec![(routing_key.as_bytes(), content)]).await;
         written = in_flight.is_ok();
         Ok::<_, Error>(async { in_flight?.confirm().await }.await)
     };
@@ -62,7 +62,7 @@ pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Resul
         Err(_) => format!("no confirm in {DEADLINE:?}"),
     };
     // A late confirm can be one queue's fault. But a node that does not even read would leave
-    // bodies and half-open channels to pile up in lapin.
+    // half-open channels to pile up in lapin.
     if !written {
         connection.abort();
     }

@@ -36,17 +36,17 @@ fn frames(channel: u16, (method, RawDelivery { route, properties, body, .. }): &
         .collect()
 }
 
-/// What lapin gets, and the messages by channel.
-type Decoded = (Vec<u8>, Vec<(u16, RawDelivery)>);
+/// With the messages by channel.
+type Decoded = (Rest, Vec<(u16, RawDelivery)>);
 
 fn decode(stream: &[u8], chunk: usize) -> io::Result<Decoded> {
     let (mut decoder, mut input) = (Decoder::default(), BytesMut::new());
-    let (mut for_lapin, mut messages) = (Vec::new(), Vec::new());
+    let (mut rest, mut messages) = (Rest::default(), Vec::new());
     for chunk in stream.chunks(chunk) {
         input.extend_from_slice(chunk);
-        decoder.decode(&mut input, &mut for_lapin, |channel, raw| messages.push((channel, raw)))?;
+        decoder.decode(&mut input, &mut rest, |channel, raw| messages.push((channel, raw)))?;
     }
-    Ok((for_lapin, messages))
+    Ok((rest, messages))
 }
 
 fn sent() -> impl Strategy<Value = Sent> {
@@ -57,13 +57,12 @@ fn sent() -> impl Strategy<Value = Sent> {
     let method = prop::sample::select(&[DELIVER, GET_OK, RETURN]);
     (method, [(); 3].map(|()| arbitrary::short()), properties).prop_map(
         |(method, [exchange, routing_key, body], properties)| {
-            let (tag, redelivered) = if method == RETURN { (0, false) } else { (258, true) };
             let route = Route { exchange, routing_key };
             (
                 method,
                 RawDelivery {
-                    tag,
-                    redelivered,
+                    tag: 258,
+                    redelivered: true,
                     route,
                     properties: properties.into(),
                     body,
@@ -84,12 +83,15 @@ proptest! {
             stream.extend(frames(CHANNEL, sent).concat().into_iter().chain(HEARTBEAT));
             for_lapin.extend(get_empty(CHANNEL).into_iter().filter(|_| sent.0 == GET_OK).chain(HEARTBEAT));
         }
-        let messages = all.into_iter().map(|(_, delivery)| (CHANNEL, delivery));
-        prop_assert_eq!(decode(&stream, chunk)?, (for_lapin, messages.collect()));
+        let (returns, messages): (Vec<_>, _) = all.into_iter().partition(|(method, _)| *method == RETURN);
+        let events = vec![(CHANNEL, PublishEvent::Returned); returns.len()];
+        let messages = messages.into_iter().map(|(_, delivery)| (CHANNEL, delivery));
+        prop_assert_eq!(decode(&stream, chunk)?, (Rest { for_lapin, events }, messages.collect()));
     }
 
     #[test]
     fn messages_whose_frames_alternate_between_channels_stay_apart([one, two] in [sent(), sent()], chunk in 1..3000usize) {
+        let (one, two) = ((DELIVER, one.1), (GET_OK, two.1));
         let mut mixed: Vec<_> = [frames(1, &one), frames(2, &two)].into_iter().flat_map(|frames| (0..).zip(frames)).collect();
         mixed.sort_by_key(|(position, _)| *position);
         let stream: Vec<_> = mixed.into_iter().flat_map(|(_, frame)| frame).collect();
@@ -116,8 +118,24 @@ fn lapin_can_parse_the_answer_that_it_gets_to_a_get() {
 #[test]
 fn a_close_whose_text_is_cut_inside_a_character_can_be_parsed() {
     let close = frame(METHOD_FRAME, CHANNEL, &[0, 20, 0, 40, 1, 148, 2, b'a', 0xc3, 0, 50, 0, 10]);
-    let (for_lapin, _) = decode(&close, 64).unwrap();
+    let (Rest { for_lapin, events }, _) = decode(&close, 64).unwrap();
     assert!(parse_class(&for_lapin[FRAME_PREFIX..]).is_ok());
+    let [(CHANNEL, PublishEvent::Closed(why))] = &events[..] else { panic!("{events:?}") };
+    assert_eq!(crate::broker::error::describe(why), "a?");
+}
+
+#[test]
+fn confirms_and_refusals_bypass_lapin() {
+    // The second bit of a refusal is `requeue`.
+    let answers = [(ACK, 0), (ACK, 1), (NACK, 2), (NACK, 3)];
+    let stream = answers.map(|(method, flags)| {
+        frame(METHOD_FRAME, CHANNEL, &[0, BASIC, 0, method, 0, 0, 0, 0, 0, 0, 1, 2, flags])
+    });
+    let events =
+        [(true, false), (true, true), (false, false), (false, true)].map(|(is_confirmed, multiple)| {
+            (CHANNEL, PublishEvent::Answered { number: 258, multiple, is_confirmed })
+        });
+    assert_eq!(decode(&stream.concat(), 5).unwrap().0, Rest { for_lapin: Vec::new(), events: events.into() });
 }
 
 #[test]
