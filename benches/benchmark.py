@@ -31,7 +31,7 @@ def arguments() -> argparse.Namespace:
         "--only",
         action="append",
         metavar="NAME",
-        help="keep only the rows of this contender (backstop, ack-only, post-only, copy-loop, "
+        help="keep only the rows of this contender (backstop, ack-only, bare-relay, copy-loop, "
         "direct or mq-bridge), or those whose name has this text; repeatable",
     )
     parser.add_argument(

@@ -186,21 +186,27 @@ class CopyLoop:
 
 
 @dataclass(frozen=True)
-class PostOnly:
-    """Calls the app, and has no broker. No relay can cost less."""
+class BareRelay:
+    """Gives the broker and the app their work, and does nothing else."""
 
+    prefetch: int
     connections: int
-    kind = "post-only"
+    copy_to: str | None = None
+    retry_ms: int | None = None
+    kind = "bare-relay"
 
     def command(self, rig: Rig, job: Job) -> Command:
         return [
             rig.tool,
-            "post",
+            "relay",
+            f"--broker={job.broker_url}",
+            f"--prefetch={self.prefetch}",
             f"--port={job.app_port}",
+            f"--path={job.app_path}",
             f"--connections={self.connections}",
-            f"--count={job.messages}",
-            f"--size={job.body_bytes}",
-            job.app_path,
+            *([f"--copy-to={self.copy_to}"] if self.copy_to else []),
+            *([f"--retry-millis={self.retry_ms}"] if self.retry_ms else []),
+            *job.queues,
         ]
 
 
@@ -242,4 +248,4 @@ class MqBridge:
         ]
 
 
-Contender = Backstop | AckOnly | CopyLoop | PostOnly | Producers | MqBridge
+Contender = Backstop | AckOnly | CopyLoop | BareRelay | Producers | MqBridge

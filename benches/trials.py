@@ -115,20 +115,6 @@ class Fill:
 
 
 @dataclass(frozen=True)
-class Calls:
-    """The speed and cost of calls to the app that no queue feeds."""
-
-    messages: int
-
-    def run(self, rig: Rig, vhost: Vhost, contender: Contender) -> Figures:
-        stage = Stage(rig, vhost, "/accept", self.messages)
-        with stage.app():
-            figures = throughput(stage, contender)
-        stage.audit(self.messages)
-        return figures
-
-
-@dataclass(frozen=True)
 class Footprint:
     """Peak memory, once every message was accepted or else waits for its retry."""
 
@@ -197,4 +183,4 @@ class Idle:
         return {MEMORY: memory, IDLE_CPU: share * 100, READY: ready}
 
 
-Trial = Drain | Fill | Calls | Footprint | Latency | Idle
+Trial = Drain | Fill | Footprint | Latency | Idle

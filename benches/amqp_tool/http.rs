@@ -22,9 +22,17 @@ impl Client {
 
     /// Returns the body of a 2xx answer. Any other answer is an error.
     pub async fn post(&mut self, path: &str, json: &[u8]) -> Result<&[u8]> {
+        match self.exchange(path, "", json).await? {
+            (200..300, body) => Ok(body),
+            (status, body) => Err(format!("{status}: {}", String::from_utf8_lossy(body)).into()),
+        }
+    }
+
+    /// `more` is whole lines of headers. Returns the status and the body.
+    pub async fn exchange(&mut self, path: &str, more: &str, json: &[u8]) -> Result<(u16, &[u8])> {
         self.buffer.clear();
         let headers = "Host: localhost\r\nContent-Type: application/json\r\nContent-Length";
-        write!(self.buffer, "POST {path} HTTP/1.1\r\n{headers}: {}\r\n\r\n", json.len())?;
+        write!(self.buffer, "POST {path} HTTP/1.1\r\n{more}{headers}: {}\r\n\r\n", json.len())?;
         self.buffer.extend_from_slice(json);
         self.socket.write_all(&self.buffer).await?;
         self.buffer.clear();
@@ -32,10 +40,8 @@ impl Client {
             if self.socket.read_buf(&mut self.buffer).await? == 0 {
                 return Err("the server closed the connection".into());
             }
-            match whole_answer(&self.buffer)? {
-                Some((200..300, start)) => return Ok(&self.buffer[start..]),
-                Some(_) => return Err(String::from_utf8_lossy(&self.buffer).into()),
-                None => {}
+            if let Some((status, start)) = whole_answer(&self.buffer)? {
+                return Ok((status, &self.buffer[start..]));
             }
         }
     }

@@ -4,11 +4,12 @@ mod app;
 mod body;
 mod consume;
 mod copy;
+mod frames;
 mod http;
-mod post;
 mod produce;
 mod publish;
 mod pull;
+mod relay;
 mod tally;
 
 use clap::Parser;
@@ -29,8 +30,8 @@ enum Command {
     Consume(consume::Args),
     /// Copies each message of a queue, and acks it once the copy is confirmed
     Copy(copy::Args),
-    /// Posts to the app, with no broker
-    Post(post::Args),
+    /// Posts each message of a queue to the app, and does as little else as a relay can
+    Relay(relay::Args),
     /// Answers 204 to each POST, and looks inside it as nginx cannot
     App(app::Args),
 }
@@ -43,7 +44,7 @@ async fn main() -> Result<()> {
         Command::Pull(args) => pull::run(args).await,
         Command::Consume(args) => consume::run(args).await,
         Command::Copy(args) => copy::run(args).await,
-        Command::Post(args) => post::run(args).await,
+        Command::Relay(args) => relay::run(args).await,
         Command::App(args) => app::run(args).await,
     }
 }

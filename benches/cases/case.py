@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from contenders import Contender
+from contenders import BareRelay, Contender
 from report import RATE, Target
 from trials import Trial
 
@@ -13,6 +13,7 @@ SHORT_BACKLOG = 20_000
 PREFETCH = 100
 CONCURRENCY = 50
 POLICY = {"concurrency": CONCURRENCY, "prefetch": PREFETCH}
+BARE_RELAY = BareRelay(PREFETCH, CONCURRENCY)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Publishing, pulling, replies, traces, and the other ways to connect."""
 
-from contenders import Backstop, CopyLoop, Producers, Pullers
+from dataclasses import replace
+
+from contenders import Backstop, Producers, Pullers
 from rig import Rig
 from stage import Shape
 from trials import Drain, Fill
 
-from cases.case import CONCURRENCY, POLICY, PREFETCH, SHORT_BACKLOG, Case, Row, against
+from cases.case import BARE_RELAY, CONCURRENCY, POLICY, SHORT_BACKLOG, Case, Row, against
 
 
 def publish(rig: Rig) -> Case:
@@ -72,7 +74,7 @@ def transports(rig: Rig) -> Case:
 
 
 def replies(rig: Rig) -> Case:
-    """The app answers with 1 KiB. The copy loop gives the broker the same work as the replies do."""
+    """The app answers with 1 KiB."""
     messages, asking = rig.scaled(10_000), Shape(reply_to="replies")
     answered = Drain(messages, "/answer", shape=asking, output=("replies", "classic"))
     plain = Row(
@@ -81,8 +83,8 @@ def replies(rig: Rig) -> Case:
         Drain(rig.scaled(SHORT_BACKLOG), "/answer", shape=asking),
     )
     ours = Row("Replies", Backstop({**POLICY, "reply": True}), answered)
-    loop = Row("Copy loop", CopyLoop(PREFETCH, "replies"), answered)
-    return against(plain, 0.8, ours) + against(loop, None, ours)
+    bare = Row("Bare relay", replace(BARE_RELAY, copy_to="replies"), answered)
+    return against(plain, 0.8, ours) + against(plain, None, bare) + against(bare, None, ours)
 
 
 def traces(rig: Rig) -> Case:

@@ -1,14 +1,16 @@
 """Messages that Backstop POSTs to the app: the modes, and failures."""
 
 import os
+from dataclasses import replace
 
-from contenders import AckOnly, Backstop, CopyLoop, MqBridge, PostOnly
+from contenders import AckOnly, Backstop, CopyLoop, MqBridge
 from report import CPU, P99, PEAK, RATE, Target
 from rig import Rig
-from trials import Calls, Drain, Latency
+from trials import Drain, Latency
 
 from cases.case import (
     BACKLOG,
+    BARE_RELAY,
     CONCURRENCY,
     POLICY,
     PREFETCH,
@@ -30,14 +32,15 @@ def main(rig: Rig) -> Case:
         [
             Row("Ack-only", AckOnly(PREFETCH), drain),
             Row("Ack-only, 25 at once", AckOnly(PREFETCH, per_ack=25), drain),
-            Row("POST-only", PostOnly(CONCURRENCY), Calls(drain.messages)),
+            Row("Bare relay", BARE_RELAY, drain),
             Row("mq-bridge", MQ_BRIDGE, drain),
             Row("Backstop", Backstop(POLICY), drain),
         ],
         [
             Target(RATE, "Backstop", ("at least", 1.5), over="mq-bridge"),
             Target(CPU, "Backstop", ("at most", 0.45), over="mq-bridge"),
-            Target(CPU, "POST-only", None, over="mq-bridge"),
+            Target(RATE, "Bare relay", None, over="mq-bridge"),
+            Target(CPU, "Bare relay", None, over="mq-bridge"),
             Target(PEAK, "Backstop", ("at most", 20)),
             Target(RATE, "Backstop", None, over="Ack-only"),
             Target(RATE, "Backstop", None, over="Ack-only, 25 at once"),
@@ -89,20 +92,17 @@ def failures(rig: Rig) -> Case:
     flaky = Drain(messages, "/flaky", retry_seconds=delay_ms / 1000)
     clean = Row("All succeed", backstop, Drain(messages))
     failing = Row("One in ten fails once", backstop, flaky)
-    return against(clean, 0.7, failing)
+    bare = Row("Bare relay", replace(BARE_RELAY, retry_ms=delay_ms), flaky)
+    return against(clean, 0.7, failing) + against(clean, None, bare) + against(bare, None, failing)
 
 
 def rejected(rig: Rig) -> Case:
     messages, dlq = rig.scaled(8000), ("work0.dlq", "quorum")
-    return against(
-        Row("Copy loop", CopyLoop(PREFETCH, dlq[0]), Drain(messages, output=dlq)),
-        0.85,
-        Row(
-            "Backstop",
-            Backstop({**POLICY, "brakeAfter": 0}),
-            Drain(messages, "/reject", output=dlq),
-        ),
-    )
+    refused = Drain(messages, "/reject", output=dlq)
+    loop = Row("Copy loop", CopyLoop(PREFETCH, dlq[0]), Drain(messages, output=dlq))
+    bare = Row("Bare relay", replace(BARE_RELAY, copy_to=dlq[0]), refused)
+    ours = Row("Backstop", Backstop({**POLICY, "brakeAfter": 0}), refused)
+    return against(loop, 0.85, ours) + against(loop, None, bare) + against(bare, None, ours)
 
 
 def latency(rig: Rig) -> Case:
