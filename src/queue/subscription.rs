@@ -30,6 +30,8 @@ pub(super) struct SubscriptionState {
     /// A message waited too long. All that waits goes back to the broker, and new consumers start when
     /// a slot is free.
     pub restarting: bool,
+    /// The consumers were cancelled for that, and the try for new ones has not ended.
+    pub between_consumers: bool,
     /// For each lane, what the broker was last asked for.
     pub prefetch: PerLane<usize>,
     /// For each lane, whether it takes one message at a time because a crash may have returned them.
@@ -46,9 +48,14 @@ impl SubscriptionState {
             may_hold_lock: false,
             problem: None,
             restarting: false,
+            between_consumers: false,
             prefetch: PerLane::new(|_| 1),
             narrow: PerLane::new(|_| narrow),
         }
+    }
+
+    pub fn cancelled(&mut self) {
+        (self.phase, self.between_consumers) = (Phase::Cancelling, self.restarting);
     }
 
     pub fn opened(&mut self) {

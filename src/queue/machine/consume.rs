@@ -150,7 +150,7 @@ impl<H> Queue<H> {
         if self.subscription.phase != Phase::Open {
             return false;
         }
-        self.subscription.phase = Phase::Cancelling;
+        self.subscription.cancelled();
         self.act(Action::Cancel)
     }
 
@@ -233,6 +233,7 @@ impl<H> Queue<H> {
 
     pub(super) fn subscribed(&mut self, result: Subscribed) {
         let now = self.now.instant;
+        self.subscription.between_consumers = false;
         if let Some(demand) = self.feed.demand_mut() {
             demand.consumers_started(matches!(result, Subscribed::Open).then_some(now));
         }

@@ -67,6 +67,7 @@ impl<H> Queue<H> {
             State::Standby
         } else if phase != Phase::Open
             && !self.subscription.restarting
+            && !self.subscription.between_consumers
             && !on_demand
             && !self.waits_for_room()
         {
@@ -98,7 +99,11 @@ impl<H> Queue<H> {
         if matches!(state, State::Disconnected | State::AppAway) {
             let app =
                 self.app.problem.as_deref().or(self.trial.is_resting(self.now.instant).then_some(RESTING));
-            problems.extend([self.consuming_problem(), topology, app].into_iter().flatten());
+            problems.extend([self.consuming_problem(), topology].into_iter().flatten());
+            // By itself, it would read as the reason for the missing connection.
+            let is_explained =
+                state == State::AppAway || !problems.is_empty() || self.broker.problem.is_some();
+            problems.extend(app.filter(|_| is_explained));
         } else {
             problems.extend(topology);
         }

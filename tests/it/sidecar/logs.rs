@@ -95,3 +95,22 @@ fn a_reader_that_has_gone_stops_nothing() {
     signal(child.id(), "TERM");
     assert_eq!(child.wait().unwrap().code(), Some(0));
 }
+
+#[test]
+fn a_planned_restart_of_the_consumers_is_no_change_of_state() {
+    let (vhost, app) = (Vhost::with("quorum"), App::answering(204));
+    vhost.send_backlog(10);
+    // What waits for the rate limit is handed back every few seconds, which restarts the consumers.
+    let setup = Setup::new(&vhost, &app, json!({"rateLimit": "1/h", "timeout": "1s"}));
+    let sidecar = setup.set("broker/consumerTimeout", json!("4s")).ready();
+    until("the consumers restart twice", || sidecar.status()["handedBack"].as_u64() >= Some(5));
+    assert_eq!(sidecar.count_logs(r#""state":"consuming""#), 1, "{}", sidecar.log_text());
+}
+
+#[test]
+fn an_absent_app_is_not_given_as_the_reason_for_a_missing_connection() {
+    let (vhost, app) = (Vhost::with("classic"), App::stopped(|_| Reply::Status(204)));
+    let sidecar = Setup::new(&vhost, &app, json!({})).start();
+    until("the state is logged", || sidecar.count_logs(r#""state":"app_away""#) > 0);
+    assert_eq!(sidecar.count_logs(r#""state":"disconnected""#), 0, "{}", sidecar.log_text());
+}
