@@ -19,6 +19,9 @@ const PIPE_BUF: usize = 4096;
 const STALL: Duration = Duration::from_secs(1);
 const MAX_FLUSH: Duration = Duration::from_secs(3);
 
+/// In a burst, waking for each line would cost more than the line.
+const GATHER: Duration = Duration::from_millis(2);
+
 const FULL_PIPE_WAIT: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
@@ -85,6 +88,9 @@ impl LogQueue {
             }
             pending.writing = false;
             self.written.notify_all();
+            if pending.lines.is_empty() {
+                MutexGuard::unlocked(&mut pending, || std::thread::sleep(GATHER));
+            }
         }
     }
 
