@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use tokio::io::AsyncReadExt;
@@ -123,21 +123,25 @@ impl Client {
 
         let (mut connection, response) = self.exchange(request, deadline, via).await?;
         let (head, mut body) = response.into_parts();
-        let mut read = Vec::new();
-        let (body_deadline, mut ended) = (Instant::now() + BODY_TIMEOUT, false);
-        if let (Reading::WholeIfSuccess(limit), true) = (reading, head.status.is_success()) {
-            let whole = timeout_at(deadline, net::read_body(&mut body, &mut read, limit)).await;
-            ended = whole
-                .map_err(timed_out)?
-                .map_err(|error| no_answer(Outcome::Broken, net::explain(&error)))?;
-        } else if let Ok(Ok(whole)) =
-            timeout_at(body_deadline, net::read_body(&mut body, &mut read, MAX_SKIPPED_BYTES)).await
-        {
-            ended = whole;
-        }
+        let (mut read, body_deadline) = (Vec::new(), Instant::now() + BODY_TIMEOUT);
+        let ended = match reading {
+            _ if body.is_end_stream() => true,
+            Reading::WholeIfSuccess(limit) if head.status.is_success() => {
+                let whole = timeout_at(deadline, net::read_body(&mut body, &mut read, limit)).await;
+                whole.map_err(timed_out)?.map_err(|error| no_answer(Outcome::Broken, net::explain(&error)))?
+            }
+            _ => {
+                let start =
+                    timeout_at(body_deadline, net::read_body(&mut body, &mut read, MAX_SKIPPED_BYTES));
+                matches!(start.await, Ok(Ok(true)))
+            }
+        };
         // uvicorn closes the connection after an uncaught exception, and does not say so.
         let is_reusable = ended && head.status != StatusCode::INTERNAL_SERVER_ERROR;
-        if is_reusable && matches!(timeout_at(body_deadline, connection.sender.ready()).await, Ok(Ok(()))) {
+        let sender = &mut connection.sender;
+        if is_reusable
+            && (sender.is_ready() || matches!(timeout_at(body_deadline, sender.ready()).await, Ok(Ok(()))))
+        {
             self.pool.put(connection);
         }
         Ok(Response::from_parts(head, read))
@@ -150,14 +154,15 @@ impl Client {
         via: Via,
     ) -> Result<(AppConnection, Response<Incoming>), NoAnswer> {
         loop {
-            let pooled = if via == Via::Any { self.pool.take() } else { None };
+            let sent_at = Instant::now();
+            let pooled = if via == Via::Any { self.pool.take(sent_at) } else { None };
             let reused = pooled.is_some();
             let mut connection = match pooled {
                 Some(connection) => connection,
                 // Boxed, so that a call on an open connection does not carry its size.
                 None => Box::pin(self.open(deadline)).await?,
             };
-            let (sent_at, received) = (Instant::now(), connection.bytes_received());
+            let received = connection.bytes_received();
             let mut failure = match timeout_at(deadline, connection.sender.try_send_request(request))
                 .await
                 .map_err(timed_out)?

@@ -27,17 +27,17 @@ struct Idle {
 }
 
 impl Idle {
-    fn drop_expired(&mut self) {
-        let now = Instant::now();
-        let expired = self.connections.partition_point(|(until, _)| *until <= now);
-        self.connections.drain(..expired);
+    fn drop_expired(&mut self, now: Instant) {
+        while self.connections.front().is_some_and(|(until, _)| *until <= now) {
+            self.connections.pop_front();
+        }
     }
 }
 
 impl Pool {
-    pub fn take(&self) -> Option<AppConnection> {
+    pub fn take(&self, now: Instant) -> Option<AppConnection> {
         let mut idle = self.0.lock();
-        idle.drop_expired();
+        idle.drop_expired(now);
         idle.connections.pop_back().map(|(_, connection)| connection)
     }
 
@@ -57,7 +57,7 @@ impl Pool {
 
     fn next_expiry(&self) -> Option<Instant> {
         let mut idle = self.0.lock();
-        idle.drop_expired();
+        idle.drop_expired(Instant::now());
         let next = idle.connections.front().map(|(until, _)| *until);
         idle.sweeping = next.is_some();
         next
