@@ -77,7 +77,12 @@ pub async fn connect(url: &str, method: &[&[u8]]) -> Result<(Reader, OwnedWriteH
 
     let mut steps = [b"AMQP\0\0\x09\x01".to_vec(), vec![], vec![], vec![], vec![]];
     let [_, start, open, open_channel, call] = &mut steps;
-    put_frame(start, METHOD, 0, &[START_OK, &[0; 4], &short("PLAIN"), &[0; 3], &short(&login), &short("en_US")]);
+    put_frame(
+        start,
+        METHOD,
+        0,
+        &[START_OK, &[0; 4], &short("PLAIN"), &[0; 3], &short(&login), &short("en_US")],
+    );
     put_frame(open, METHOD, 0, &[TUNE_OK, &[0, 1], &FRAME_MAX.to_be_bytes(), &[0, 0]]);
     put_frame(open, METHOD, 0, &[OPEN, &short(&vhost), &[0, 0]]);
     put_frame(open_channel, METHOD, 1, &[OPEN_CHANNEL, &[0]]);

@@ -15,7 +15,9 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
 use crate::Result;
-use crate::frames::{self, ACK, BODY, CONSUME, DELIVER, HEADER, METHOD, PUBLISH, QOS, Reader, put_frame, short};
+use crate::frames::{
+    self, ACK, BODY, CONSUME, DELIVER, HEADER, METHOD, PUBLISH, QOS, Reader, put_frame, short,
+};
 use crate::http::Client;
 
 const RETRY_QUEUE: &str = "retry";
@@ -124,7 +126,8 @@ impl Relay {
             // What the app needs to fail one in ten once.
             let headers = self.args.retry_millis.and(delivery.number);
             let headers = headers.map(|id| format!("X-Retry-Count: 0\r\nBackstop-Message-Id: {id}\r\n"));
-            let (status, _) = client.exchange(&self.args.path, &headers.unwrap_or_default(), &delivery.body).await?;
+            let (status, _) =
+                client.exchange(&self.args.path, &headers.unwrap_or_default(), &delivery.body).await?;
             if status >= 300 || self.args.copy_to.is_some() {
                 self.to_copy.borrow_mut().push(delivery);
                 self.copy.notify_one();
@@ -136,7 +139,8 @@ impl Relay {
 
     /// One batch at a time, so that the next grows meanwhile and the broker has the least to do.
     async fn copy_all(&self) -> Result<()> {
-        let (mut reader, mut writer) = frames::connect(&self.args.broker, &[frames::SELECT_CONFIRMS, &[0]]).await?;
+        let (mut reader, mut writer) =
+            frames::connect(&self.args.broker, &[frames::SELECT_CONFIRMS, &[0]]).await?;
         let (key, mut published) = (short(self.args.copy_to.as_deref().unwrap_or(RETRY_QUEUE)), 0);
         loop {
             self.copy.notified().await;
@@ -171,9 +175,12 @@ impl Relay {
         loop {
             timeout(ACK_WAIT, self.ack.notified()).await.ok();
             let first_unsettled = self.unsettled.borrow().first().copied().unwrap_or(u64::MAX);
-            let (run, rest): (Vec<_>, _) = self.settled.take().into_iter().partition(|tag| *tag < first_unsettled);
+            let (run, rest): (Vec<_>, _) =
+                self.settled.take().into_iter().partition(|tag| *tag < first_unsettled);
             let mut frames = Vec::new();
-            for (tag, multiple) in run.iter().max().into_iter().zip([1]).chain(rest.iter().map(|tag| (tag, 0))) {
+            for (tag, multiple) in
+                run.iter().max().into_iter().zip([1]).chain(rest.iter().map(|tag| (tag, 0)))
+            {
                 put_frame(&mut frames, METHOD, 1, &[ACK, &tag.to_be_bytes(), &[multiple]]);
             }
             writer.write_all(&frames).await?;

@@ -162,8 +162,8 @@ impl BodyStore {
         });
     }
 
-    /// The whole body for a copy. An envelope may copy it once more, so large ones wait for each
-    /// other until the result is dropped.
+    /// The whole body for a copy. Reading it from the spool or wrapping it takes memory, so large ones wait
+    /// for each other until the result is dropped.
     pub async fn for_copy(&self, body: Bytes, spooled: Option<Arc<SpooledBody>>) -> io::Result<Bytes> {
         if spooled.is_none() && body.len() <= SMALL_BYTES {
             return Ok(body);

@@ -1,6 +1,5 @@
 //! Carries the outcomes of replayed messages from any sidecar to the replay that waits for them.
 
-use bytes::Bytes;
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::{Channel, Consumer, ExchangeKind};
 use tokio::time::timeout;
@@ -52,13 +51,10 @@ pub async fn send_reports(
     reports: Vec<(String, ReplayReport)>,
 ) -> Result<(), Error> {
     let encode = |(token, report): (String, ReplayReport)| {
-        Some((names.replay_reports(&token), Bytes::from(serde_json::to_vec(&report).ok()?)))
+        let body = serde_json::to_vec(&report).ok()?.into();
+        Some((names.replay_reports(&token).into(), Publishable::without_properties(body)))
     };
-    let (connection, reports) = (link.connection()?, Vec::from_iter(reports.into_iter().filter_map(encode)));
-    let batch = reports
-        .iter()
-        .map(|(queue, body)| (queue.as_bytes(), Publishable::without_properties(body.clone())))
-        .collect();
+    let (connection, batch) = (link.connection()?, reports.into_iter().filter_map(encode).collect());
     let channel = connection.lend_channel(None).await?;
     let publish = async { InFlight::write(channel, &names.exchange(), batch).await?.confirm_each().await };
     let confirmed =

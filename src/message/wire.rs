@@ -1,6 +1,6 @@
 //! Properties to and from their AMQP 0-9-1 encoding.
 //!
-//! The AMQP client refuses names that are not UTF-8, NUL bytes and deep tables, all of which the
+//! AMQP clients refuse names that are not UTF-8, NUL bytes and deep tables, all of which the
 //! broker relays. This codec takes them, so that no such message is lost or changed.
 
 use bytes::{Buf, BufMut, Bytes};

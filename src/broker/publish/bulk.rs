@@ -5,6 +5,7 @@
 
 mod pipeline;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ use super::content::{Publishable, header_room};
 use crate::backoff::Backoff;
 use crate::broker::error::{Error, STEP_DEADLINE, step};
 use crate::broker::transport::{Connection, Link};
-use crate::message::{RawMessage, Value};
+use crate::message::{MAX_SHORT_BYTES, RawMessage, Value, clipped};
 pub use pipeline::Pipeline;
 
 /// Where a `user_id` goes that the broker would not take from this connection.
@@ -58,10 +59,14 @@ impl BulkPublisher {
         // An alarm shows only once something is published, and this goes nowhere. Then a step stalls.
         let channel = connection.lend_channel(None).await?;
         let probe = async {
-            InFlight::write(channel, exchange, vec![(b"", Publishable::without_properties(Bytes::new()))])
-                .await?
-                .confirm()
-                .await
+            InFlight::write(
+                channel,
+                exchange,
+                vec![("".into(), Publishable::without_properties(Bytes::new()))],
+            )
+            .await?
+            .confirm()
+            .await
         };
         step("publish", async {
             if let Err(ConfirmError::Closed(error)) = probe.await { Err(error) } else { Ok(()) }
@@ -130,7 +135,7 @@ impl BulkPublisher {
         &self,
         messages: impl Iterator<Item = &'m (Bytes, RawMessage)>,
     ) -> Result<Vec<Routed<'m>>, Error> {
-        messages.map(|(key, raw)| Ok((key.as_ref(), self.content(raw)?))).collect()
+        messages.map(|(key, raw)| Ok((readable_key(key), self.content(raw)?))).collect()
     }
 
     fn content(&self, raw: &RawMessage) -> Result<Publishable, Error> {
@@ -157,4 +162,9 @@ impl BulkPublisher {
             self.connection.delete_exchange(&self.exchange).await.ok();
         }
     }
+}
+
+/// Other AMQP clients fail on a key that is not UTF-8.
+fn readable_key(key: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(key).map_or_else(|_| clipped(key, MAX_SHORT_BYTES).into(), Cow::Borrowed)
 }

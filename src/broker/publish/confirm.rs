@@ -2,6 +2,7 @@
 
 mod unconfirmed;
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -47,7 +48,7 @@ pub struct InFlight<'a> {
 }
 
 /// A message, and its routing key.
-pub type Routed<'k> = (&'k [u8], Publishable);
+pub type Routed<'k> = (Cow<'k, str>, Publishable);
 
 impl<'a> InFlight<'a> {
     pub fn on(lent: LentChannel<'a>) -> Self {
@@ -65,24 +66,28 @@ impl<'a> InFlight<'a> {
 
     /// Publishes them in order. If this fails or is cancelled, the channel is of no more use.
     pub async fn append(&mut self, exchange: &str, messages: Vec<Routed<'_>>) -> Result<(), ConfirmError> {
-        let LentChannel { channel, connection, publishes, .. } = &mut self.lent;
+        let LentChannel { channel, publishes, amqp, writer, .. } = &mut self.lent;
         if !channel.status().confirm() {
             channel.confirm_select(Default::default()).await?;
         }
         let is_open = || channel.status().connected();
-        // What is written during an alarm would arrive after it, even if its caller had given up.
-        while connection.is_blocked() && is_open() {
+        // So that few are left in the socket during an alarm, to arrive when their callers have given up.
+        while amqp.status().blocked() && is_open() {
             sleep(ALARM_CHECK).await;
         }
-        let (mut frames, frame_max) = (Frames::on(channel.id()), connection.frame_max());
+        let (mut frames, frame_max) = (Frames::on(channel.id()), amqp.configuration().frame_max() as usize);
         for (routing_key, Publishable { encoded_properties, body }) in messages {
-            let publish =
-                Publish { exchange, routing_key, encoded_properties: &encoded_properties, body: &body };
+            let publish = Publish {
+                exchange,
+                routing_key: &routing_key,
+                encoded_properties: &encoded_properties,
+                body: &body,
+            };
             frames.publish(publish, frame_max);
             publishes.count += 1;
             self.unconfirmed.push();
         }
-        if connection.writer.insert(frames, is_open).await {
+        if writer.insert(frames, is_open).await {
             return Ok(());
         }
         loop {

@@ -27,7 +27,7 @@ pub enum Unpublishable {
 }
 
 pub fn header_room(connection: &Connection) -> usize {
-    connection.frame_max().saturating_sub(SPARE_BYTES)
+    (connection.amqp.configuration().frame_max() as usize).saturating_sub(SPARE_BYTES)
 }
 
 impl Publishable {

@@ -1,13 +1,12 @@
 //! Publishes one queue's copies, and knows for certain whether each one reached its target.
 
-mod batching;
 mod groups;
 mod pause;
 mod size_limit;
 mod writer;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -22,13 +21,17 @@ use crate::broker::transport::Link;
 use crate::config::Target;
 use crate::message::{RawMessage, SpooledBody};
 use crate::queue::CopyTry;
-use batching::Batching;
 use groups::{Groups, Members};
 use size_limit::SizeLimit;
 use writer::{Copied, MAX_WRITING, Writer};
 
 /// How many copies share a channel at most. The broker confirms them together, for much less work.
 const MAX_GROUP: usize = 64;
+
+const WAIT_PER_SLOT: Duration = Duration::from_micros(80);
+const MAX_SLOTS: usize = 100;
+/// No timer is finer.
+const MIN_WAIT: Duration = Duration::from_millis(1);
 
 /// It is an error if the copy was never sent, which says nothing about its target.
 type Sent = Result<Copied, Error>;
@@ -39,20 +42,17 @@ pub struct Copier {
     retention: Option<Arc<Retention>>,
     permits: Arc<Semaphore>,
     groups: Groups<Target, Publishable, Sent>,
-    batching: Mutex<Batching>,
     size_limit: Mutex<SizeLimit>,
 }
 
 impl Copier {
     pub fn new(link: Link, topology: Arc<Topology>) -> Self {
-        let batching = Mutex::new(Batching::new(topology.prefetch()));
         Self {
             link,
             topology,
             retention: None,
             permits: Arc::new(Semaphore::new(MAX_WRITING as usize)),
             groups: Groups::new(MAX_GROUP),
-            batching,
             size_limit: Mutex::default(),
         }
     }
@@ -72,10 +72,6 @@ impl Copier {
     async fn copy_admitted(&self, copy: CopyTry, bodies: &BodyStore) -> Copied {
         let (size, CopyTry { raw, spooled, target, is_first_try }) = (body_size(&copy), copy);
         self.topology.ensure(target).await?;
-        let join_batch = || self.batching.lock().join(Instant::now());
-        if let Some(at) = target.ttl().is_some().then(join_batch).flatten() {
-            tokio::time::sleep_until(at.into()).await;
-        }
         let writer = Writer {
             connection: self.link.connection()?,
             topology: self.topology.clone(),
@@ -125,7 +121,16 @@ impl Copier {
     }
 }
 
+/// How long a group may grow while the one ahead of it is unconfirmed. A copy holds a prefetch slot
+/// meanwhile, so with a small prefetch none waits.
+fn longest_wait(prefetch: usize) -> Option<Duration> {
+    Some(WAIT_PER_SLOT * prefetch.min(MAX_SLOTS) as u32).filter(|wait| *wait >= MIN_WAIT)
+}
+
 async fn write_group(writer: Writer, members: Members<Publishable, Sent>) {
+    if let Some(limit) = longest_wait(writer.topology.prefetch()) {
+        members.wait_for_group_ahead(limit).await;
+    }
     // The others that are ready join meanwhile.
     tokio::task::yield_now().await;
     let channel = writer.channel().await;
@@ -144,4 +149,15 @@ fn publishable(raw: &RawMessage, writer: &Writer) -> Result<Publishable, Error> 
 
 fn body_size(copy: &CopyTry) -> usize {
     copy.spooled.as_deref().map_or(copy.raw.body.len(), SpooledBody::size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_follows_the_prefetch_up_to_a_bound() {
+        let millis = |prefetch| longest_wait(prefetch).map(|wait| wait.as_millis());
+        assert_eq!([1, 12, 25, 100, 65_535].map(millis), [None, None, Some(2), Some(8), Some(8)]);
+    }
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::channel_limit::{Ceiling, lendable};
-use super::connection::Connection;
 use super::shares::{ChannelPermit, Shares};
 use super::socket_reader::{ChannelInbox, ChannelInboxes, PublishEvents};
+use super::socket_writer::SocketWriter;
 use crate::broker::error::{Error, STEP_DEADLINE, step};
 
 /// Under a user's limit, another replica may need the place.
@@ -53,7 +53,9 @@ pub struct Channels {
 pub struct LentChannel<'a> {
     pub channel: Channel,
     pub publishes: Publishes,
-    pub connection: &'a Connection,
+    pub amqp: &'a lapin::Connection,
+    pub writer: &'a SocketWriter,
+    channels: &'a Channels,
     loan: Loan,
 }
 
@@ -68,7 +70,7 @@ struct Loan(Option<(ChannelStatus, ChannelPermit)>);
 
 impl LentChannel<'_> {
     pub fn give_back(mut self) {
-        self.connection.channels.idle.lock().push_back((self.channel, self.publishes, Instant::now()));
+        self.channels.idle.lock().push_back((self.channel, self.publishes, Instant::now()));
         self.loan.0 = None;
     }
 }
@@ -129,12 +131,13 @@ impl Channels {
     }
 
     pub async fn lend<'a>(
-        &self,
-        connection: &'a Connection,
+        &'a self,
+        amqp: &'a lapin::Connection,
+        writer: &'a SocketWriter,
         target: Option<&str>,
     ) -> Result<LentChannel<'a>, Error> {
         let permit = self.shares.acquire(target).await.map_err(|_| Error::Disconnected)?;
-        let (channel, earlier) = self.open(&connection.amqp, Purpose::Lending).await?;
+        let (channel, earlier) = self.open(amqp, Purpose::Lending).await?;
         let publishes = earlier.unwrap_or_else(|| Publishes {
             count: 0,
             events: self.inboxes.open_for_publishing(channel.id()),
@@ -143,7 +146,9 @@ impl Channels {
             loan: Loan(Some((channel.status().clone(), permit))),
             channel,
             publishes,
-            connection,
+            amqp,
+            writer,
+            channels: self,
         })
     }
 

@@ -146,18 +146,13 @@ impl Connection {
         self.amqp.status().blocked()
     }
 
-    /// The largest frame that the broker takes.
-    pub fn frame_max(&self) -> usize {
-        self.amqp.configuration().frame_max() as usize
-    }
-
     pub async fn open_channel(&self) -> Result<(Channel, ChannelInbox), Error> {
         self.channels.open_for_consuming(&self.amqp).await
     }
 
     /// `target` names what the borrower will wait for, which has only a share of the channels.
     pub async fn lend_channel(&self, target: Option<&str>) -> Result<LentChannel<'_>, Error> {
-        self.channels.lend(self, target).await
+        self.channels.lend(&self.amqp, &self.writer, target).await
     }
 }
 

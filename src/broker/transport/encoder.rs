@@ -23,7 +23,7 @@ pub struct Frames {
 
 pub struct Publish<'a> {
     pub exchange: &'a str,
-    pub routing_key: &'a [u8],
+    pub routing_key: &'a str,
     pub encoded_properties: &'a [u8],
     pub body: &'a Bytes,
 }
@@ -47,7 +47,7 @@ impl Frames {
         self.frame(METHOD_FRAME, |out| {
             out.put_slice(&[0, BASIC, 0, PUBLISH, 0, 0]);
             put_short(out, exchange.as_bytes());
-            put_short(out, routing_key);
+            put_short(out, routing_key.as_bytes());
             out.put_u8(MANDATORY);
         });
         self.frame(HEADER_FRAME, |out| {
@@ -114,7 +114,7 @@ mod tests {
         fn a_publish_has_its_whole_body_in_frames_that_fit(size in 0..100_000usize, frame_max in 4096..50_000usize) {
             let body = Bytes::from_iter((0..size).map(|place| place as u8));
             let mut frames = Frames::on(263);
-            let publish = Publish { exchange: "shop", routing_key: b"paid", encoded_properties: b"ab", body: &body };
+            let publish = Publish { exchange: "shop", routing_key: "paid", encoded_properties: b"ab", body: &body };
             frames.publish(publish, frame_max);
 
             let frames = split(frames);

@@ -28,7 +28,7 @@ const HEARTBEAT_AFTER: Duration = Duration::from_millis(500);
 /// A message is here before lapin sees the method after it, such as a consumer's end.
 pub type ChannelInbox = mpsc::UnboundedReceiver<RawDelivery>;
 
-/// Those of one channel, which its publishes bound. The last is always [`PublishEvent::Closed`].
+/// Those of one channel, which its publishes bound.
 pub type PublishEvents = mpsc::UnboundedReceiver<PublishEvent>;
 
 #[derive(Clone, Default)]
@@ -74,6 +74,7 @@ impl ChannelInboxes {
 
     pub fn open_for_publishing(&self, channel: u16) -> PublishEvents {
         let (sender, events) = mpsc::unbounded_channel();
+        self.receivers.lock().remove(&channel);
         let mut publishers = self.publishers.lock();
         publishers.retain(|_, publisher| !publisher.is_closed());
         publishers.insert(channel, sender);
@@ -152,8 +153,11 @@ pub async fn read(
         }
     };
     let ended: io::Result<()> = ended.await;
-    inboxes
-        .announce(0, PublishEvent::Closed(ErrorKind::InvalidConnectionState(ConnectionState::Closed).into()));
+    let why = match &ended {
+        Ok(()) => ErrorKind::InvalidConnectionState(ConnectionState::Closed).into(),
+        Err(error) => io::Error::new(error.kind(), error.to_string()).into(),
+    };
+    inboxes.announce(0, PublishEvent::Closed(why));
     if let Err(error) = ended {
         lapin.send(Err(error)).await.ok();
     }

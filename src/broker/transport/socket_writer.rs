@@ -178,7 +178,8 @@ impl AsyncWrite for LapinWriter {
 
 impl Drop for LapinWriter {
     fn drop(&mut self) {
-        self.0.outgoing.lock().stream = None;
+        let mut outgoing = self.0.outgoing.lock();
+        (outgoing.stream, outgoing.inserted) = (None, VecDeque::new());
         self.0.waiters.inserter.wake();
     }
 }

@@ -25,12 +25,9 @@ impl Unconfirmed {
 
     /// The first answer for a publish stands.
     pub fn answer(&mut self, number: u64, multiple: bool, is_confirmed: bool) {
-        let Some(place) = number.checked_sub(self.oldest).and_then(|place| usize::try_from(place).ok())
-        else {
-            return;
-        };
-        let covered =
-            self.answers.iter_mut().take(place.saturating_add(1)).skip(if multiple { 0 } else { place });
+        let place = number.checked_sub(self.oldest).and_then(|place| usize::try_from(place).ok());
+        let Some(place) = place.filter(|place| *place < self.len()) else { return };
+        let covered = self.answers.range_mut(if multiple { 0 } else { place }..=place);
         covered.for_each(|answer| *answer = answer.or(Some(is_confirmed)));
     }
 
@@ -64,7 +61,7 @@ mod tests {
 
     #[test]
     fn an_answer_counts_only_for_the_publishes_that_it_names() {
-        assert_eq!(known(&[(12, false, true), (10, true, true), (16, false, true)]), [false; 0]);
+        assert_eq!(known(&[(12, false, true), (10, true, true), (16, true, true)]), [false; 0]);
         assert_eq!(known(&[(12, false, true), (11, false, false)]), [false, true]);
         assert_eq!(
             known(&[(12, true, true), (13, false, true), (14, true, false)]),

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, WeakShared};
+use futures_util::future::{BoxFuture, Shared, WeakShared};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 /// An item, and where its result goes.
 pub(super) type Member<T, R> = (T, oneshot::Sender<R>);
@@ -16,12 +18,21 @@ pub(super) type Member<T, R> = (T, oneshot::Sender<R>);
 type SharedList<T> = Arc<Mutex<Option<Vec<T>>>>;
 
 /// Others can join until this is closed.
-pub(super) struct Members<T, R>(SharedList<Member<T, R>>);
+pub(super) struct Members<T, R> {
+    list: SharedList<Member<T, R>>,
+    /// Cancelled once the key's previous group has ended, or this one is full.
+    is_ready: CancellationToken,
+}
 
 impl<T, R> Members<T, R> {
+    /// Lets the group grow while the one ahead of it is at work, but no longer than `limit`.
+    pub async fn wait_for_group_ahead(&self, limit: Duration) {
+        tokio::time::timeout(limit, self.is_ready.cancelled()).await.ok();
+    }
+
     /// Those that still wait for their result.
     pub fn close(self) -> Vec<Member<T, R>> {
-        let mut members = self.0.lock().take().unwrap_or_default();
+        let mut members = self.list.lock().take().unwrap_or_default();
         members.retain(|(_, result)| !result.is_closed());
         members
     }
@@ -29,7 +40,7 @@ impl<T, R> Members<T, R> {
 
 impl<T, R> Drop for Members<T, R> {
     fn drop(&mut self) {
-        *self.0.lock() = None;
+        *self.list.lock() = None;
     }
 }
 
@@ -37,6 +48,28 @@ struct Group<T, R> {
     members: SharedList<Member<T, R>>,
     /// Any member drives it, so it goes on while one still waits, and no longer.
     work: WeakShared<BoxFuture<'static, ()>>,
+    is_ready: CancellationToken,
+    has_ended: CancellationToken,
+}
+
+impl<T, R> Group<T, R> {
+    fn start<F>(
+        ahead: Option<&Self>,
+        work: impl FnOnce(Members<T, R>) -> F,
+    ) -> Option<(Self, Shared<BoxFuture<'static, ()>>)>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let is_ready = ahead.map(|ahead| ahead.has_ended.child_token()).unwrap_or_default();
+        if ahead.is_none() {
+            is_ready.cancel();
+        }
+        let (members, has_ended) = (Arc::new(Mutex::new(Some(Vec::new()))), CancellationToken::new());
+        let ends = has_ended.clone().drop_guard();
+        let work = work(Members { list: members.clone(), is_ready: is_ready.clone() });
+        let work = work.map(move |()| drop(ends)).boxed().shared();
+        Some((Self { members, work: work.downgrade()?, is_ready, has_ended }, work))
+    }
 }
 
 pub(super) struct Groups<K, T, R> {
@@ -44,7 +77,7 @@ pub(super) struct Groups<K, T, R> {
     latest: Mutex<HashMap<K, Group<T, R>>>,
 }
 
-impl<K: Eq + Hash, T, R> Groups<K, T, R> {
+impl<K: Copy + Eq + Hash, T, R> Groups<K, T, R> {
     pub fn new(max_size: usize) -> Self {
         Self { max_size, latest: Mutex::default() }
     }
@@ -60,15 +93,22 @@ impl<K: Eq + Hash, T, R> Groups<K, T, R> {
             let open = latest.get(&key).and_then(|group| {
                 let work = group.work.upgrade()?;
                 let has_room = group.members.lock().as_ref().is_some_and(|all| all.len() < self.max_size);
-                has_room.then(|| (group.members.clone(), work))
+                has_room.then_some(work)
             });
-            let (members, work) = open.unwrap_or_else(|| {
-                let members = Arc::new(Mutex::new(Some(Vec::new())));
-                let work = work(Members(members.clone())).boxed().shared();
-                latest.extend(work.downgrade().map(|work| (key, Group { members: members.clone(), work })));
-                (members, work)
-            });
-            members.lock().as_mut()?.push((item, sender));
+            let work = match open {
+                Some(work) => work,
+                None => {
+                    let (group, work) = Group::start(latest.get(&key), work)?;
+                    latest.insert(key, group);
+                    work
+                }
+            };
+            let Group { members, is_ready, .. } = latest.get(&key)?;
+            let mut members = members.lock();
+            members.as_mut()?.push((item, sender));
+            if members.as_ref()?.len() == self.max_size {
+                is_ready.cancel();
+            }
             work
         };
         work.await;
@@ -78,7 +118,7 @@ impl<K: Eq + Hash, T, R> Groups<K, T, R> {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::future::{join_all, poll_immediate};
+    use futures_util::future::{join_all, pending, poll_immediate};
     use tokio::task::yield_now;
 
     use super::*;
@@ -112,11 +152,38 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_group_grows_until_the_one_ahead_ends_or_it_is_full_or_its_limit_passes() {
+        let never = async |members: Members<u8, Vec<u8>>| drop((members.close(), pending::<()>().await));
+        let patient = |limit| {
+            async move |members: Members<u8, Vec<u8>>| {
+                members.wait_for_group_ahead(limit).await;
+                introduce(members).await
+            }
+        };
+        for (max_size, ahead_ends) in [(9, true), (2, false)] {
+            let groups = Groups::new(max_size);
+            let mut ahead = Some(Box::pin(groups.join((), 1, never)));
+            let mut behind = Box::pin(groups.join((), 2, patient(Duration::MAX)));
+            for _ in 0..10 {
+                assert_eq!(poll_immediate(ahead.as_mut().unwrap()).await, None);
+                assert_eq!(poll_immediate(&mut behind).await, None);
+            }
+            ahead.take_if(|_| ahead_ends);
+            assert_eq!(groups.join((), 3, introduce).await, Some(vec![2, 3]));
+        }
+
+        let groups = Groups::new(9);
+        let mut ahead = Box::pin(groups.join((), 1, never));
+        assert_eq!(poll_immediate(&mut ahead).await, None);
+        assert_eq!(groups.join((), 2, patient(Duration::from_millis(1))).await, Some(vec![2]));
+    }
+
+    #[tokio::test]
     async fn a_group_goes_on_without_the_member_that_started_it_and_ends_with_its_last() {
         let (groups, item) = (Groups::new(9), Arc::new(()));
         let [mut first, mut second] = [1, 2].map(|item| Box::pin(groups.join((), item, introduce)));
         let gate = Groups::<(), Arc<()>, ()>::new(9);
-        let never = async |members| drop((members, std::future::pending::<()>().await));
+        let never = async |members| drop((members, pending::<()>().await));
         assert_eq!(gate.join((), item.clone(), never).now_or_never(), None);
         assert_eq!(Arc::strong_count(&item), 1);
 

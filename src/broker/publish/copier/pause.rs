@@ -72,7 +72,7 @@ impl Copier {
             let content = Publishable::plain(&mark, usize::MAX).map_err(|why| copy_failed(queue, why))?;
             let channel = connection.lend_channel(Some(queue)).await?;
             match async {
-                InFlight::write(channel, exchange, vec![(KEY.as_bytes(), content)]).await?.confirm().await
+                InFlight::write(channel, exchange, vec![(KEY.into(), content)]).await?.confirm().await
             }
             .await
             {

@@ -55,7 +55,7 @@ impl Writer {
         let permits = u32::try_from(bytes / BYTES_PER_PERMIT).unwrap_or(u32::MAX).clamp(1, MAX_WRITING);
         let permits = self.permits.acquire_many(permits).await.map_err(|_| Error::Disconnected)?;
         let mut publish = std::pin::pin!(async {
-            let copies = copies.into_iter().map(|copy| (queue.as_bytes(), copy)).collect();
+            let copies = copies.into_iter().map(|copy| (queue.into(), copy)).collect();
             let in_flight = InFlight::write(channel, &topology.names().exchange(), copies).await?;
             drop(permits);
             in_flight.confirm_each().await

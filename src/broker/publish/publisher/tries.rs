@@ -19,7 +19,7 @@ const DEADLINE: Duration = Duration::from_secs(3);
 pub(super) enum TryError {
     /// Another try would end the same way.
     Refused(PublishRefusal, String),
-    /// The broker has an alarm, and reads the message when that ends.
+    /// The broker has an alarm, and may read the message when that ends.
     Blocked,
     /// The node is at fault, and may or may not have the message.
     Lost(String),
@@ -36,7 +36,7 @@ pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Resul
     let mut written = false;
     let publish = async {
         let channel = connection.lend_channel(None).await?;
-        let in_flight = InFlight::write(channel, exchange, vec![(routing_key.as_bytes(), content)]).await;
+        let in_flight = InFlight::write(channel, exchange, vec![(routing_key.into(), content)]).await;
         written = in_flight.is_ok();
         Ok::<_, Error>(async { in_flight?.confirm().await }.await)
     };
