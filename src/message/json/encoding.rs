@@ -5,6 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 /// Text is looked at in blocks, and one that needs no escape is copied whole. It must be under 256.
 const BLOCK_BYTES: usize = 224;
 
+/// More than an escaped block takes. As a power of two, it spares each write its bounds check.
+const ESCAPED_BYTES: usize = (6 * BLOCK_BYTES).next_power_of_two();
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BodyEncoding {
     Text { escaped_len: usize },
@@ -37,7 +40,7 @@ impl BodyEncoding {
         if self == Self::Base64 {
             return text.extend_from_slice(BASE64_STANDARD.encode(piece).as_bytes());
         }
-        let mut escaped = [0; BLOCK_BYTES * size_of::<JsonForm>()];
+        let mut escaped = [0; ESCAPED_BYTES + size_of::<JsonForm>()];
         for block in piece.chunks(BLOCK_BYTES) {
             if count(block, needs_escape) == 0 {
                 text.extend_from_slice(block);
@@ -46,13 +49,17 @@ impl BodyEncoding {
             // With no branch on the byte, which JSON's many quotes would make slow. Each write covers the
             // unused end of the one before.
             let mut end = 0;
-            for &byte in block {
-                let form = form_of(byte);
-                if let Some(place) = escaped.get_mut(end..end + form.len()) {
+            let mut put = |&byte: &u8| {
+                let (form, start) = (form_of(byte), end % ESCAPED_BYTES);
+                if let Some(place) = escaped.get_mut(start..start + form.len()) {
                     place.copy_from_slice(&form);
                 }
                 end += width(form);
-            }
+            };
+            // The compiler unrolls a loop of known length.
+            let (words, rest) = block.as_chunks::<8>();
+            words.iter().for_each(|word| word.iter().for_each(&mut put));
+            rest.iter().for_each(put);
             text.extend_from_slice(escaped.get(..end).unwrap_or_default());
         }
     }
