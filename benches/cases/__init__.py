@@ -9,6 +9,7 @@ from cases.case import Case
 
 CASES: dict[str, Callable[[Rig], Case]] = {
     "main": push.main,
+    "brake": push.brake,
     "defaults": push.defaults,
     "ordered": push.ordered,
     "batch": push.batch,

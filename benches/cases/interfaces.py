@@ -7,7 +7,15 @@ from rig import Rig
 from stage import Shape
 from trials import Drain, Fill
 
-from cases.case import BARE_RELAY, CONCURRENCY, POLICY, SHORT_BACKLOG, Case, Row, against
+from cases.case import (
+    BARE_RELAY,
+    CONCURRENCY,
+    POLICY,
+    SHORT_BACKLOG,
+    Case,
+    Row,
+    against,
+)
 
 
 def publish(rig: Rig) -> Case:
@@ -84,7 +92,11 @@ def replies(rig: Rig) -> Case:
     )
     ours = Row("Replies", Backstop({**POLICY, "reply": True}), answered)
     bare = Row("Bare relay", replace(BARE_RELAY, copy_to="replies"), answered)
-    return against(plain, 0.8, ours) + against(plain, None, bare) + against(bare, None, ours)
+    return (
+        against(plain, 0.8, ours)
+        + against(plain, None, bare)
+        + against(bare, None, ours)
+    )
 
 
 def traces(rig: Rig) -> Case:

@@ -48,6 +48,13 @@ def main(rig: Rig) -> Case:
     )
 
 
+def brake(rig: Rig) -> Case:
+    """What flow control costs while the app is healthy."""
+    drain = Drain(rig.scaled(BACKLOG))
+    off = Row("With brakeAfter: 0", Backstop({**POLICY, "brakeAfter": 0}), drain)
+    return against(off, 0.98, Row("As by default", Backstop(POLICY), drain))
+
+
 def against_ack_only(
     policy: dict[str, object], prefetch: int, messages: dict[str, int]
 ) -> Case:
@@ -93,7 +100,11 @@ def failures(rig: Rig) -> Case:
     clean = Row("All succeed", backstop, Drain(messages))
     failing = Row("One in ten fails once", backstop, flaky)
     bare = Row("Bare relay", replace(BARE_RELAY, retry_ms=delay_ms), flaky)
-    return against(clean, 0.7, failing) + against(clean, None, bare) + against(bare, None, failing)
+    return (
+        against(clean, 0.7, failing)
+        + against(clean, None, bare)
+        + against(bare, None, failing)
+    )
 
 
 def rejected(rig: Rig) -> Case:
@@ -102,7 +113,11 @@ def rejected(rig: Rig) -> Case:
     loop = Row("Copy loop", CopyLoop(PREFETCH, dlq[0]), Drain(messages, output=dlq))
     bare = Row("Bare relay", replace(BARE_RELAY, copy_to=dlq[0]), refused)
     ours = Row("Backstop", Backstop({**POLICY, "brakeAfter": 0}), refused)
-    return against(loop, 0.85, ours) + against(loop, None, bare) + against(bare, None, ours)
+    return (
+        against(loop, 0.85, ours)
+        + against(loop, None, bare)
+        + against(bare, None, ours)
+    )
 
 
 def latency(rig: Rig) -> Case:

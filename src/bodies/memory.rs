@@ -12,6 +12,12 @@ const LARGE_BYTES: usize = 4 << 20;
 /// glibc gives a freed block back to the system for certain only from this size on.
 const ALWAYS_MAPPED_BYTES: usize = 32 << 20;
 
+/// By default glibc shrinks the heap after each batch of messages, and faults it in again for the next. Once
+/// it has freed a mapped block, it keeps twice that size. See `M_MMAP_THRESHOLD` in mallopt(3).
+pub fn keep_heap_between_batches() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGE_BYTES)));
+}
+
 /// An empty buffer for a body. The spare capacity of a large one is never touched, and so takes no memory.
 pub fn buffer_for(size: usize) -> Result<Vec<u8>, TryReserveError> {
     let mut buffer = Vec::new();

@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use crate::message::{BodyQuestions, BodySummary, RawMessage, Shortage, SpooledBody, wire};
 use memory::Memory;
-pub use memory::buffer_for;
+pub use memory::{buffer_for, keep_heap_between_batches};
 use spool::Spool;
 
 pub const SMALL_BYTES: usize = 64 * 1024;

@@ -62,6 +62,7 @@ fn report(error: anyhow::Error) -> ExitCode {
 }
 
 fn block_on(command: Command) -> Result<()> {
+    crate::bodies::keep_heap_between_batches();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(execute(command));
     // A name lookup that hangs must not hold up the exit.
