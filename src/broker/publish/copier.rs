@@ -1,6 +1,5 @@
 //! Publishes one queue's copies, and knows for certain whether each one reached its target.
 
-mod groups;
 mod pause;
 mod size_limit;
 mod writer;
@@ -13,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::confirm::copy_failed;
 use super::content::{Publishable, header_room};
+use super::groups::{Groups, Members};
 use crate::bodies::{BodyStore, SMALL_BYTES};
 use crate::broker::error::Error;
 use crate::broker::retention::Retention;
@@ -21,12 +21,8 @@ use crate::broker::transport::Link;
 use crate::config::Target;
 use crate::message::{RawMessage, SpooledBody};
 use crate::queue::CopyTry;
-use groups::{Groups, Members};
 use size_limit::SizeLimit;
 use writer::{Copied, MAX_WRITING, Writer};
-
-/// How many copies share a channel at most. The broker confirms them together, for much less work.
-const MAX_GROUP: usize = 64;
 
 const WAIT_PER_SLOT: Duration = Duration::from_micros(80);
 const MAX_SLOTS: usize = 100;
@@ -52,7 +48,7 @@ impl Copier {
             topology,
             retention: None,
             permits: Arc::new(Semaphore::new(MAX_WRITING as usize)),
-            groups: Groups::new(MAX_GROUP),
+            groups: Groups::default(),
             size_limit: Mutex::default(),
         }
     }

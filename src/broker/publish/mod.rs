@@ -4,6 +4,7 @@ mod bulk;
 mod confirm;
 mod content;
 mod copier;
+mod groups;
 mod publisher;
 mod replier;
 

@@ -4,6 +4,7 @@ mod nodes;
 mod tries;
 
 use std::collections::HashSet;
+use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use crate::config;
 use crate::message::Outgoing;
 use crate::telemetry::PublishingStatus;
 use nodes::Nodes;
-use tries::{TryError, try_isolated, try_on};
+use tries::{NACKED, TryError, try_isolated, try_on};
 
 const TRIES: usize = 3;
 
@@ -40,7 +41,7 @@ pub enum PublishRefusal {
     Nacked,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum PublishError {
     Refused(PublishRefusal, String),
     /// Nothing has left this process.
@@ -48,6 +49,8 @@ pub enum PublishError {
     /// The broker may have the message, or get it later.
     Unconfirmed(String),
 }
+
+pub type Published = Result<(), PublishError>;
 
 pub struct Publisher {
     config: config::Broker,
@@ -60,6 +63,20 @@ pub struct Publisher {
 
 pub(super) fn is_direct_reply(message: &Outgoing) -> bool {
     message.exchange.is_empty() && message.routing_key.starts_with(DIRECT_REPLY_TO)
+}
+
+/// `problems` are those of the earlier tries, any of which may have arrived.
+fn refused(mut problems: Vec<String>, refusal: PublishRefusal, why: String) -> PublishError {
+    if problems.is_empty() {
+        return PublishError::Refused(refusal, why);
+    }
+    problems.push(why);
+    unconfirmed(problems)
+}
+
+fn unconfirmed(mut problems: Vec<String>) -> PublishError {
+    problems.dedup();
+    PublishError::Unconfirmed(problems.join("; "))
 }
 
 impl Publisher {
@@ -78,7 +95,16 @@ impl Publisher {
     }
 
     /// Returns once the broker has confirmed that it routed the message.
-    pub async fn publish(&self, message: &Outgoing) -> Result<(), PublishError> {
+    pub async fn publish(&self, message: &Outgoing) -> Published {
+        self.publish_together(slice::from_ref(message)).await?.into_iter().collect()
+    }
+
+    /// Publishes messages that have one route, on one channel. An error is for all of them.
+    pub(super) async fn publish_together(
+        &self,
+        messages: &[Outgoing],
+    ) -> Result<Vec<Published>, PublishError> {
+        let Some(message) = messages.first() else { return Ok(Vec::new()) };
         let (mut tried, mut problems, mut wait_left) = (Vec::new(), Vec::new(), CONNECTION_WAIT);
         // RabbitMQ 3.13 closes the connection over a direct reply whose address is malformed.
         let is_new_address =
@@ -98,27 +124,23 @@ impl Publisher {
             wait_left = wait_left.saturating_sub(began - asked);
             tried.push(node);
             let ended = match self.config.nodes.get(node).filter(|_| isolated) {
-                Some(address) => try_isolated(&self.config, address, message).await,
-                None => try_on(&connection, message).await,
+                Some(address) => try_isolated(&self.config, address, messages).await,
+                None => try_on(&connection, messages).await,
             };
             if is_new_address
-                && matches!(ended, Ok(()) | Err(TryError::Refused(PublishRefusal::Unroutable, _)))
+                && matches!(ended, Ok(_) | Err(TryError::Refused(PublishRefusal::Unroutable, _)))
             {
                 self.remember_address(&message.routing_key);
             }
             match ended {
-                Ok(()) => {
-                    self.nodes.lock().confirmed(node, began, Instant::now());
-                    return Ok(());
+                Ok(proofs) => {
+                    if proofs.iter().any(Option::is_some) {
+                        self.nodes.lock().confirmed(node, began, Instant::now());
+                    }
+                    let nacked = || refused(problems.clone(), PublishRefusal::Nacked, NACKED.to_owned());
+                    return Ok(proofs.into_iter().map(|proof| proof.map(drop).ok_or_else(nacked)).collect());
                 }
-                Err(TryError::Refused(refusal, why)) if problems.is_empty() => {
-                    return Err(PublishError::Refused(refusal, why));
-                }
-                // An earlier try may have arrived.
-                Err(TryError::Refused(_, why)) => {
-                    problems.push(why);
-                    break;
-                }
+                Err(TryError::Refused(refusal, why)) => return Err(refused(problems, refusal, why)),
                 // An alarm holds for the whole cluster, so a resend would only be a duplicate.
                 Err(TryError::Blocked) => {
                     problems.push(format!("{}: the broker has an alarm", connection.node));
@@ -143,8 +165,7 @@ impl Publisher {
                 }
             }
         }
-        problems.dedup();
-        Err(PublishError::Unconfirmed(problems.join("; ")))
+        Err(unconfirmed(problems))
     }
 
     fn remember_address(&self, address: &str) {

@@ -1,4 +1,4 @@
-//! One try of one of the app's publishes, and what its failure means for the next.
+//! One try at publishing for the app, and what its failure means for the next.
 
 use std::time::Duration;
 
@@ -8,13 +8,18 @@ use tokio::time::timeout;
 
 use super::PublishRefusal;
 use crate::broker::error::{Error, describe};
-use crate::broker::publish::confirm::{ConfirmError, InFlight};
+use crate::broker::publish::confirm::{ConfirmError, Confirmed, InFlight};
 use crate::broker::publish::content::{Publishable, Unpublishable, header_room};
 use crate::broker::transport::Connection;
 use crate::config::{self, Node};
 use crate::message::Outgoing;
 
 const DEADLINE: Duration = Duration::from_secs(3);
+
+pub(super) const NACKED: &str = "a queue refused the message; it may be full";
+
+/// A place for each message, which is empty if a queue refused it.
+type Proofs = Vec<Option<Confirmed>>;
 
 pub(super) enum TryError {
     /// Another try would end the same way.
@@ -27,28 +32,31 @@ pub(super) enum TryError {
     Crashed(String),
 }
 
-pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Result<(), TryError> {
-    let Outgoing { exchange, routing_key, raw, .. } = message;
-    let content = Publishable::plain(raw, header_room(connection)).map_err(|why| match why {
+/// The messages must have one route.
+pub(super) async fn try_on(connection: &Connection, messages: &[Outgoing]) -> Result<Proofs, TryError> {
+    let Some(Outgoing { exchange, routing_key, .. }) = messages.first() else { return Ok(Proofs::new()) };
+    let routed = |message: &Outgoing| {
+        Ok((routing_key.into(), Publishable::plain(&message.raw, header_room(connection))?))
+    };
+    let contents = messages.iter().map(routed).collect::<Result<_, _>>().map_err(|why| match why {
         Unpublishable::TooLarge { .. } => TryError::Refused(PublishRefusal::TooLarge, why.to_string()),
         _ => TryError::Refused(PublishRefusal::Invalid, why.to_string()),
     })?;
     let mut written = false;
     let publish = async {
         let channel = connection.lend_channel(None).await?;
-        let in_flight = InFlight::write(channel, exchange, vec![(routing_key.into(), content)]).await;
+        let in_flight = InFlight::write(channel, exchange, contents).await;
         written = in_flight.is_ok();
-        Ok::<_, Error>(async { in_flight?.confirm().await }.await)
+        Ok::<_, Error>(async { in_flight?.confirm_each().await }.await)
     };
     let problem = match timeout(DEADLINE, publish).await {
-        Ok(Ok(Ok(_confirmed))) => return Ok(()),
+        Ok(Ok(Ok(proofs))) => return Ok(proofs),
         Ok(Ok(Err(ConfirmError::Returned))) => {
             let why = format!("exchange `{exchange}` routes the key `{routing_key}` to no queue");
             return Err(TryError::Refused(PublishRefusal::Unroutable, why));
         }
         Ok(Ok(Err(ConfirmError::Nacked))) => {
-            let why = "a queue refused the message; it may be full";
-            return Err(TryError::Refused(PublishRefusal::Nacked, why.to_owned()));
+            return Err(TryError::Refused(PublishRefusal::Nacked, NACKED.to_owned()));
         }
         Ok(Ok(Err(ConfirmError::Closed(error)))) => match refusal(&error) {
             Some(refusal) => return Err(TryError::Refused(refusal, describe(&error))),
@@ -73,13 +81,13 @@ pub(super) async fn try_on(connection: &Connection, message: &Outgoing) -> Resul
 pub(super) async fn try_isolated(
     config: &config::Broker,
     node: &Node,
-    message: &Outgoing,
-) -> Result<(), TryError> {
+    messages: &[Outgoing],
+) -> Result<Proofs, TryError> {
     let opened = timeout(DEADLINE, Connection::open(config, node, "publishing one message")).await;
     let connection = opened
         .map_err(|_| TryError::Lost(format!("{node}: no connection in {DEADLINE:?}")))?
         .map_err(|error| TryError::Lost(error.to_string()))?;
-    let ended = try_on(&connection, message).await;
+    let ended = try_on(&connection, messages).await;
     connection.close().await;
     ended
 }

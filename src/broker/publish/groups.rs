@@ -11,6 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+/// How many messages share a channel at most. The broker confirms them together, for much less work.
+const MAX_GROUP: usize = 64;
+
 /// An item, and where its result goes.
 pub(super) type Member<T, R> = (T, oneshot::Sender<R>);
 
@@ -77,8 +80,14 @@ pub(super) struct Groups<K, T, R> {
     latest: Mutex<HashMap<K, Group<T, R>>>,
 }
 
-impl<K: Copy + Eq + Hash, T, R> Groups<K, T, R> {
-    pub fn new(max_size: usize) -> Self {
+impl<K: Clone + Eq + Hash, T, R> Default for Groups<K, T, R> {
+    fn default() -> Self {
+        Self::new(MAX_GROUP)
+    }
+}
+
+impl<K: Clone + Eq + Hash, T, R> Groups<K, T, R> {
+    fn new(max_size: usize) -> Self {
         Self { max_size, latest: Mutex::default() }
     }
 
@@ -99,7 +108,10 @@ impl<K: Copy + Eq + Hash, T, R> Groups<K, T, R> {
                 Some(work) => work,
                 None => {
                     let (group, work) = Group::start(latest.get(&key), work)?;
-                    latest.insert(key, group);
+                    if latest.len() == latest.capacity() {
+                        latest.retain(|_, group| !group.has_ended.is_cancelled());
+                    }
+                    latest.insert(key.clone(), group);
                     work
                 }
             };
@@ -138,6 +150,15 @@ mod tests {
         let joined =
             [('a', 1), ('b', 2), ('a', 3), ('a', 4)].map(|(key, item)| groups.join(key, item, introduce));
         assert_eq!(join_all(joined).await, [vec![1, 3], vec![2], vec![1, 3], vec![4]].map(Some));
+    }
+
+    #[tokio::test]
+    async fn the_keys_of_ended_groups_do_not_pile_up() {
+        let groups = Groups::new(9);
+        for key in 0..1000 {
+            assert_eq!(groups.join(key, 1, introduce).await, Some(vec![1]));
+        }
+        assert!(groups.latest.lock().len() < 10);
     }
 
     #[tokio::test]
