@@ -193,6 +193,7 @@ class BareRelay:
     connections: int
     copy_to: str | None = None
     retry_ms: int | None = None
+    hyper: bool = False
     kind = "bare-relay"
 
     def command(self, rig: Rig, job: Job) -> Command:
@@ -206,6 +207,7 @@ class BareRelay:
             f"--connections={self.connections}",
             *([f"--copy-to={self.copy_to}"] if self.copy_to else []),
             *([f"--retry-millis={self.retry_ms}"] if self.retry_ms else []),
+            *(["--hyper"] if self.hyper else []),
             *job.queues,
         ]
 

@@ -1,5 +1,6 @@
 //! An HTTP client that does as little as it can, so that it is not the limit.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::net::Ipv4Addr;
 
@@ -29,7 +30,7 @@ impl Client {
     }
 
     /// `more` is whole lines of headers. Returns the status and the body.
-    pub async fn exchange(&mut self, path: &str, more: &str, json: &[u8]) -> Result<(u16, &[u8])> {
+    pub async fn exchange(&mut self, path: &str, more: impl Display, json: &[u8]) -> Result<(u16, &[u8])> {
         self.buffer.clear();
         let headers = "Host: localhost\r\nContent-Type: application/json\r\nContent-Length";
         write!(self.buffer, "POST {path} HTTP/1.1\r\n{more}{headers}: {}\r\n\r\n", json.len())?;

@@ -10,6 +10,8 @@ mod produce;
 mod publish;
 mod pull;
 mod relay;
+mod relay_call;
+mod samples;
 mod tally;
 
 use clap::Parser;

@@ -1,5 +1,5 @@
-//! The limit for a relay: it gives the broker and the app their work, and does nothing else. It reads no
-//! property, adds no header, keeps no count, has no timeout, and ends at the first surprise.
+//! The limit for a relay: it gives the broker and the app the work that Backstop gives them, and does nothing
+//! else. It reads only one message's properties, has no timeout or log, and ends at the first surprise.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
@@ -14,11 +14,11 @@ use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
-use crate::Result;
 use crate::frames::{
     self, ACK, BODY, CONSUME, DELIVER, HEADER, METHOD, PUBLISH, QOS, Reader, put_frame, short,
 };
-use crate::http::Client;
+use crate::relay_call::Caller;
+use crate::{Result, samples};
 
 const RETRY_QUEUE: &str = "retry";
 const DUE_QUEUE: &str = "due";
@@ -39,6 +39,9 @@ pub struct Args {
     path: String,
     #[arg(long)]
     connections: usize,
+    /// Call the app through hyper, and not with requests written by hand
+    #[arg(long)]
+    hyper: bool,
     /// Copy each message to this queue after its call, as a dead letter or in place of a reply
     #[arg(long)]
     copy_to: Option<String>,
@@ -119,22 +122,35 @@ impl Relay {
     }
 
     async fn call_all(&self) -> Result<()> {
-        let mut client = Client::connect(self.args.port).await?;
+        let Args { port, path, hyper, retry_millis, .. } = &self.args;
+        let (mut delivery, mut stamped) = (self.next_delivery().await?, None);
+        let headers = samples::request_headers(&delivery.header);
+        let mut caller = if *hyper {
+            Caller::hyper(*port, path, headers).await?
+        } else {
+            Caller::by_hand(*port, path, headers).await?
+        };
         loop {
-            self.arrived.acquire().await?.forget();
-            let delivery = self.waiting.borrow_mut().pop_front().ok_or("no delivery")?;
-            // What the app needs to fail one in ten once.
-            let headers = self.args.retry_millis.and(delivery.number);
-            let headers = headers.map(|id| format!("X-Retry-Count: 0\r\nBackstop-Message-Id: {id}\r\n"));
-            let (status, _) =
-                client.exchange(&self.args.path, &headers.unwrap_or_default(), &delivery.body).await?;
-            if status >= 300 || self.args.copy_to.is_some() {
+            let (id, retry_count) = delivery.number.map_or((0, 1), |number| (number, 0));
+            let failed = caller.call(id, retry_count, &delivery.body).await? >= 300;
+            if failed {
+                let stamp =
+                    || samples::stamped(&delivery.header, retry_millis.is_none().then_some("rejected"));
+                delivery.header = stamped.get_or_insert_with(stamp).clone();
+            }
+            if failed || self.args.copy_to.is_some() {
                 self.to_copy.borrow_mut().push(delivery);
                 self.copy.notify_one();
             } else {
                 self.settle(delivery.tag);
             }
+            delivery = self.next_delivery().await?;
         }
+    }
+
+    async fn next_delivery(&self) -> Result<Delivery> {
+        self.arrived.acquire().await?.forget();
+        Ok(self.waiting.borrow_mut().pop_front().ok_or("no delivery")?)
     }
 
     /// One batch at a time, so that the next grows meanwhile and the broker has the least to do.

@@ -7,7 +7,7 @@ from rig import Rig
 from stage import Shape
 from trials import Drain
 
-from cases.case import POLICY, PREFETCH, SHORT_BACKLOG, Case, Row, against
+from cases.case import BARE_RELAY, POLICY, PREFETCH, SHORT_BACKLOG, Case, Row, against
 
 LARGE = Shape(256 * 1024)
 AS_JSON = Backstop({**POLICY, "format": "json"})
@@ -22,11 +22,10 @@ def formats(rig: Rig) -> Case:
 
 def headers(rig: Rig) -> Case:
     drain = Drain(rig.scaled(15_000), shape=Shape(headers=20))
-    return against(
-        Row("Ack-only", AckOnly(PREFETCH), drain),
-        0.85,
-        Row("Backstop", Backstop(POLICY), drain),
-    )
+    limit = Row("Ack-only", AckOnly(PREFETCH), drain)
+    ours = Row("Backstop", Backstop(POLICY), drain)
+    bare = Row("Bare relay", BARE_RELAY, drain)
+    return against(limit, 0.85, ours) + against(limit, None, bare)
 
 
 def large(rig: Rig) -> Case:
