@@ -1,3 +1,13 @@
+"""Running pods on a Kubernetes node, which needs no Docker or KVM.
+
+The suite builds the image, or packs BACKSTOP_BIN into one. It deploys the chart, the parent chart, the Kustomize
+component and a labelled Deployment under the `restricted` Pod Security level.
+
+Under load, the pods go through a rollout, a scale-down, an eviction, an app's crash loop, a kill at the sidecar's
+memory limit, a rotated Secret and a reloaded ConfigMap. A Job must complete. No message may be lost, and only
+those that the app rejected may be dead-lettered. `.ci/run` leaves out the tests marked `long`.
+"""
+
 from contextlib import suppress
 
 import pytest
