@@ -24,8 +24,9 @@ use crate::queue::CopyTry;
 use size_limit::SizeLimit;
 use writer::{Copied, MAX_WRITING, Writer};
 
-const WAIT_PER_SLOT: Duration = Duration::from_micros(80);
-const MAX_SLOTS: usize = 100;
+/// For each message that the prefetch allows.
+const WAIT_PER_MESSAGE: Duration = Duration::from_micros(80);
+const MAX_WAIT: Duration = Duration::from_millis(8);
 /// No timer is finer.
 const MIN_WAIT: Duration = Duration::from_millis(1);
 
@@ -117,18 +118,17 @@ impl Copier {
     }
 }
 
-/// How long a group may grow while the one ahead of it is unconfirmed. A copy holds a prefetch slot
-/// meanwhile, so with a small prefetch none waits.
+/// How long a group may grow while the one ahead of it is unconfirmed. Its messages count against the
+/// prefetch meanwhile, so with a small prefetch none waits.
 fn longest_wait(prefetch: usize) -> Option<Duration> {
-    Some(WAIT_PER_SLOT * prefetch.min(MAX_SLOTS) as u32).filter(|wait| *wait >= MIN_WAIT)
+    Some(WAIT_PER_MESSAGE.saturating_mul(prefetch as u32).min(MAX_WAIT)).filter(|wait| *wait >= MIN_WAIT)
 }
 
 async fn write_group(writer: Writer, members: Members<Publishable, Sent>) {
     if let Some(limit) = longest_wait(writer.topology.prefetch()) {
         members.wait_for_group_ahead(limit).await;
     }
-    // The others that are ready join meanwhile.
-    tokio::task::yield_now().await;
+    members.wait_for_ready_members().await;
     let channel = writer.channel().await;
     let (copies, senders): (Vec<_>, Vec<_>) = members.close().into_iter().unzip();
     let results = match channel {

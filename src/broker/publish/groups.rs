@@ -33,6 +33,15 @@ impl<T, R> Members<T, R> {
         tokio::time::timeout(limit, self.is_ready.cancelled()).await.ok();
     }
 
+    /// Each that joins polls the work, so one yield would end with the first of them.
+    pub async fn wait_for_ready_members(&self) {
+        let (count, mut seen) = (|| self.list.lock().as_ref().map_or(0, Vec::len), 0);
+        while seen < count() {
+            seen = count();
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// Those that still wait for their result.
     pub fn close(self) -> Vec<Member<T, R>> {
         let mut members = self.list.lock().take().unwrap_or_default();
@@ -137,7 +146,7 @@ mod tests {
 
     /// Tells each member who was in its group.
     async fn introduce(members: Members<u8, Vec<u8>>) {
-        yield_now().await;
+        members.wait_for_ready_members().await;
         let members = members.close();
         yield_now().await;
         let all: Vec<_> = members.iter().map(|(item, _)| *item).collect();
@@ -150,6 +159,13 @@ mod tests {
         let joined =
             [('a', 1), ('b', 2), ('a', 3), ('a', 4)].map(|(key, item)| groups.join(key, item, introduce));
         assert_eq!(join_all(joined).await, [vec![1, 3], vec![2], vec![1, 3], vec![4]].map(Some));
+    }
+
+    #[tokio::test]
+    async fn all_that_are_ready_join_one_group() {
+        let groups = Groups::new(20);
+        let joined = join_all((0..10).map(|item| groups.join((), item, introduce))).await;
+        assert_eq!(joined, vec![Some(Vec::from_iter(0..10)); 10]);
     }
 
     #[tokio::test]

@@ -99,7 +99,7 @@ impl Publisher {
         self.publish_together(slice::from_ref(message)).await?.into_iter().collect()
     }
 
-    /// Publishes messages that have one route, on one channel. An error is for all of them.
+    /// Publishes messages that have one route, on one channel. The outer error is for all of them.
     pub(super) async fn publish_together(
         &self,
         messages: &[Outgoing],

@@ -83,7 +83,7 @@ pub(super) async fn try_isolated(
     node: &Node,
     messages: &[Outgoing],
 ) -> Result<Proofs, TryError> {
-    let opened = timeout(DEADLINE, Connection::open(config, node, "publishing one message")).await;
+    let opened = timeout(DEADLINE, Connection::open(config, node, "publishing in isolation")).await;
     let connection = opened
         .map_err(|_| TryError::Lost(format!("{node}: no connection in {DEADLINE:?}")))?
         .map_err(|error| TryError::Lost(error.to_string()))?;
