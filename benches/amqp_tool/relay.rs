@@ -181,7 +181,7 @@ impl Relay {
     fn settle(&self, tag: u64) {
         self.unsettled.borrow_mut().remove(&tag);
         self.settled.borrow_mut().push(tag);
-        if self.settled.borrow().len() == usize::from(self.args.prefetch / 4) {
+        if self.settled.borrow().len() == usize::from(self.args.prefetch.div_ceil(4)) {
             self.ack.notify_one();
         }
     }

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from contenders import AckOnly, Backstop, CopyLoop, MqBridge
+from contenders import AckOnly, Backstop, BareRelay, CopyLoop, MqBridge
 from report import CPU, P99, PEAK, RATE, Target
 from rig import Rig
 from trials import Drain, Latency
@@ -77,7 +77,11 @@ def defaults(rig: Rig) -> Case:
 
 def ordered(rig: Rig) -> Case:
     messages = {"classic": rig.scaled(6000), "quorum": rig.scaled(3000)}
-    return against_ack_only({"ordered": True}, 1, messages)
+    case = against_ack_only({"ordered": True}, 1, messages)
+    limit = case.rows[0]
+    bare = Row("Bare relay, classic", BareRelay(1, 1), limit.trial)
+    hyper = Row("Bare relay on hyper, classic", BareRelay(1, 1, hyper=True), bare.trial)
+    return case + against(limit, None, bare, hyper)
 
 
 def batch(rig: Rig) -> Case:
