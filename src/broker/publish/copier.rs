@@ -1,7 +1,6 @@
 //! Publishes one queue's copies, and knows for certain whether each one reached its target.
 
 mod pause;
-mod size_limit;
 mod writer;
 
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use tokio::sync::Semaphore;
 use super::confirm::copy_failed;
 use super::content::{Publishable, header_room};
 use super::groups::{Groups, Members};
+use super::size_limit::SizeLimit;
 use crate::bodies::{BodyStore, SMALL_BYTES};
 use crate::broker::error::Error;
 use crate::broker::retention::Retention;
@@ -21,7 +21,6 @@ use crate::broker::transport::Link;
 use crate::config::Target;
 use crate::message::{RawMessage, SpooledBody};
 use crate::queue::CopyTry;
-use size_limit::SizeLimit;
 use writer::{Copied, MAX_WRITING, Writer};
 
 /// For each message that the prefetch allows.

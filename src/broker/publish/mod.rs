@@ -7,6 +7,7 @@ mod copier;
 mod groups;
 mod publisher;
 mod replier;
+mod size_limit;
 
 pub use bulk::{BulkPublisher, Pipeline};
 pub use confirm::Confirmed;

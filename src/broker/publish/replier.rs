@@ -1,9 +1,13 @@
 //! Publishes replies. Producers choose where those go, so they share no connection with copies.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::groups::{Groups, Members};
 use super::publisher::{PublishError, PublishRefusal, Published, Publisher, is_direct_reply};
+use super::size_limit::SizeLimit;
 use crate::config;
 use crate::message::Outgoing;
 
@@ -16,17 +20,19 @@ pub struct Replier {
     publisher: OnceLock<Arc<Publisher>>,
     /// By address, so that a return is the answer to the whole group.
     groups: Groups<String, Outgoing, Published>,
+    size_limit: Mutex<SizeLimit>,
 }
 
 impl Replier {
     pub fn new(config: Arc<config::Broker>) -> Self {
-        Self { config, publisher: OnceLock::new(), groups: Groups::default() }
+        Self { config, publisher: OnceLock::new(), groups: Groups::default(), size_limit: Mutex::default() }
     }
 
     pub async fn publish(&self, reply: &Outgoing) -> Published {
         let publisher = self.publisher.get_or_init(|| Publisher::connect(&self.config).into());
-        let mut published = None;
-        if reply.raw.body.len() <= MAX_GROUPED_BYTES {
+        let (size, mut published) = (reply.raw.body.len(), None);
+        // One that is too large for the broker would close the channel under the others.
+        if size <= MAX_GROUPED_BYTES && self.size_limit.lock().is_known_to_fit(size) {
             let work = |members| publish_group(publisher.clone(), members);
             published = self.groups.join(reply.routing_key.clone(), reply.clone(), work).await;
         }
@@ -34,6 +40,13 @@ impl Replier {
             Some(published) => published,
             None => publisher.publish(reply).await,
         };
+        match &published {
+            Ok(()) | Err(PublishError::Refused(PublishRefusal::Unroutable, _)) => {
+                self.size_limit.lock().confirmed(size)
+            }
+            Err(PublishError::Refused(_, why)) => _ = self.size_limit.lock().refused(why, Instant::now()),
+            Err(_) => {}
+        }
         match published {
             // Older brokers return a direct reply although they have delivered it.
             Err(PublishError::Refused(PublishRefusal::Unroutable, _)) if is_direct_reply(reply) => Ok(()),

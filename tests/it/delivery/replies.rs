@@ -114,26 +114,28 @@ fn a_reply_that_cannot_be_delivered_is_counted_and_costs_no_retry() {
 
 #[test]
 fn replies_that_are_ready_together_each_get_their_own_outcome() {
-    let private = PrivateNode::new("{max_message_size, 4096}", None);
+    let private = PrivateNode::new("{max_message_size, 1024}", None);
     let vhost = Vhost::on(private.node.clone())
         .and_queue(Q, json!({}))
         .and_queue(REPLIES, json!({}))
         .and_queue("small", json!({"x-max-length": 10, "x-overflow": "reject-publish"}));
     let app = App::running(|call| {
-        let size = if call.id().starts_with("large") { 5000 } else { 100 };
+        let size = if call.id().starts_with("large") { 2000 } else { 100 };
         Reply::Full(200, String::new(), vec![7; size])
     });
     let sidecar = Setup::new(&vhost, &app, json!({"reply": true, "concurrency": 100})).ready();
     vhost.send([request("first", REPLIES)]);
     sidecar.await_status("acked", 1);
 
-    // Its reply cannot be published, since the correlation id has the NUL too.
-    let kinds = [("good", REPLIES), ("nul\0", REPLIES), ("large", REPLIES), ("a", "gone"), ("b", "small")];
-    vhost.send((0..100).flat_map(|n| kinds.map(|(kind, address)| request(&format!("{kind} {n}"), address))));
-    sidecar.await_status("acked", 501);
+    // A NUL in the id is in the correlation id too, so that reply cannot be published.
+    for (bad, elsewhere) in [("large", "gone"), ("nul\0", "small")] {
+        let kinds = [("good", REPLIES), (bad, REPLIES), ("other", elsewhere)];
+        vhost.send((0..100).flat_map(|n| kinds.map(|(kind, to)| request(&format!("{kind} {n}"), to))));
+    }
+    sidecar.await_status("acked", 601);
     let outcomes = ["confirmed", "refused", "too_large", "unroutable"];
-    assert_eq!(outcomes.map(|outcome| counted(&sidecar, outcome)), [111, 190, 100, 100]);
-    assert_eq!((vhost.depth(REPLIES), vhost.depth("small"), app.calls()), (101, 10, 501));
+    assert_eq!(outcomes.map(|outcome| counted(&sidecar, outcome)), [211, 190, 100, 100]);
+    assert_eq!((vhost.depth(REPLIES), vhost.depth("small"), app.calls()), (201, 10, 601));
 }
 
 #[test]
