@@ -108,3 +108,19 @@ def test_the_scroll_and_the_focus_are_kept(
             expect(page.get_by_text("79 dead letters in")).to_be_visible()
         expect(purge).to_be_focused()
         expect(link(page, "m-59")).to_be_in_viewport()
+
+
+def test_a_key_works_as_soon_as_a_dialog_is_closed(
+    page: Page, sidecar: str, vhost: Vhost
+) -> None:
+    fill_dlq(vhost, map(dead_letter, range(2)))
+    page.goto(f"{sidecar}#dead-letters=orders")
+    button(page, "Purge group").click()
+    # In one task, so that the key comes before the dialog's `close` event.
+    button(page.get_by_role("dialog"), "Cancel").evaluate(
+        """cancel => {
+            cancel.click();
+            document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "/", bubbles: true}));
+        }"""
+    )
+    expect(page.get_by_role("searchbox")).to_be_focused()

@@ -227,8 +227,9 @@ export class MessagesPage {
   /** @param {KeyboardEvent} event */
   press(event) {
     const { key, target } = event;
-    if (!(target instanceof Element) || document.querySelector("dialog")) return;
-    if (target.closest("dialog, select, [type=search]")) return;
+    // A dialog may have taken this key to close. It stays in the page for a moment after that.
+    if (event.defaultPrevented || document.querySelector("dialog[open]")) return;
+    if (!(target instanceof Element) || target.closest("dialog, select, [type=search]")) return;
     if (key === "/") {
       this.form.focus();
     } else if (key === "Escape" && this.opened) {
