@@ -15,7 +15,9 @@ use lapin::ExchangeKind;
 use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
-use super::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, Routed, copy_failed, copy_timed_out};
+use super::confirm::{
+    COPY_DEADLINE, ConfirmError, Confirmed, InFlight, Routed, copy_failed, copy_nacked, copy_timed_out,
+};
 use super::content::{Publishable, header_room};
 use crate::backoff::Backoff;
 use crate::broker::error::{Error, STEP_DEADLINE, step};
@@ -58,16 +60,8 @@ impl BulkPublisher {
         connection.declare_exchange(exchange, ExchangeKind::Fanout).await?;
         // An alarm shows only once something is published, and this goes nowhere. Then a step stalls.
         let channel = connection.lend_channel(None).await?;
-        let probe = async {
-            InFlight::write(
-                channel,
-                exchange,
-                vec![("".into(), Publishable::without_properties(Bytes::new()))],
-            )
-            .await?
-            .confirm()
-            .await
-        };
+        let empty = vec![("".into(), Publishable::without_properties(Bytes::new()))];
+        let probe = async { InFlight::write(channel, exchange, empty).await?.confirm_each().await };
         step("publish", async {
             if let Err(ConfirmError::Closed(error)) = probe.await { Err(error) } else { Ok(()) }
         })
@@ -102,7 +96,7 @@ impl BulkPublisher {
                 ended => break ended,
             }
             if Instant::now() >= deadline {
-                break Err(ConfirmError::Nacked.copying_to(&self.queue));
+                break Err(copy_nacked(&self.queue));
             }
             sleep(backoff.next_wait()).await;
         }

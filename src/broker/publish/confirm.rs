@@ -33,8 +33,6 @@ pub enum ConfirmError {
     Closed(#[from] lapin::Error),
     #[error("the queue or its binding no longer exists")]
     Returned,
-    #[error("the broker refused it; the queue may be full")]
-    Nacked,
 }
 
 /// Messages that are written, and not yet confirmed. They have their channel to themselves.
@@ -149,20 +147,19 @@ impl<'a> InFlight<'a> {
         }
         if returned { Err(ConfirmError::Returned) } else { Ok(proofs) }
     }
-
-    /// For a single message.
-    pub async fn confirm(self) -> Result<Confirmed, ConfirmError> {
-        self.confirm_each().await?.pop().flatten().ok_or(ConfirmError::Nacked)
-    }
 }
 
 impl ConfirmError {
-    pub fn copying_to(self, queue: &str) -> Error {
+    pub fn copying_to(&self, queue: &str) -> Error {
         match self {
-            Self::Closed(error) => Error::doing(&format!("copy to {queue}"), &error),
-            refused => copy_failed(queue, refused),
+            Self::Closed(error) => Error::doing(&format!("copy to {queue}"), error),
+            Self::Returned => copy_failed(queue, self),
         }
     }
+}
+
+pub fn copy_nacked(queue: &str) -> Error {
+    copy_failed(queue, "the broker refused it; the queue may be full")
 }
 
 pub fn copy_timed_out(queue: &str) -> Error {

@@ -19,7 +19,7 @@ use crate::config;
 use crate::message::Outgoing;
 use crate::telemetry::PublishingStatus;
 use nodes::Nodes;
-use tries::{NACKED, TryError, try_isolated, try_on};
+use tries::{TryError, try_isolated, try_on};
 
 const TRIES: usize = 3;
 
@@ -137,7 +137,8 @@ impl Publisher {
                     if proofs.iter().any(Option::is_some) {
                         self.nodes.lock().confirmed(node, began, Instant::now());
                     }
-                    let nacked = || refused(problems.clone(), PublishRefusal::Nacked, NACKED.to_owned());
+                    let why = "a queue refused the message; it may be full";
+                    let nacked = || refused(problems.clone(), PublishRefusal::Nacked, why.to_owned());
                     return Ok(proofs.into_iter().map(|proof| proof.map(drop).ok_or_else(nacked)).collect());
                 }
                 Err(TryError::Refused(refusal, why)) => return Err(refused(problems, refusal, why)),

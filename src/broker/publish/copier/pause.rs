@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Copier;
 use crate::broker::error::{Error, STEP_DEADLINE};
-use crate::broker::publish::confirm::{ConfirmError, InFlight, copy_failed};
+use crate::broker::publish::confirm::{ConfirmError, InFlight, copy_failed, copy_nacked};
 use crate::broker::publish::content::Publishable;
 use crate::config::Target;
 use crate::message::{Properties, RawMessage};
@@ -71,13 +71,13 @@ impl Copier {
             sleep(wait).await;
             let content = Publishable::plain(&mark, usize::MAX).map_err(|why| copy_failed(queue, why))?;
             let channel = connection.lend_channel(Some(queue)).await?;
-            match async {
-                InFlight::write(channel, exchange, vec![(KEY.into(), content)]).await?.confirm().await
-            }
-            .await
-            {
+            let marks = vec![(KEY.into(), content)];
+            let publish = async { InFlight::write(channel, exchange, marks).await?.confirm_each().await };
+            match publish.await.as_deref() {
+                Ok([Some(_confirmed)]) => return Ok(()),
+                Ok(_) => return Err(copy_nacked(queue)),
                 Err(ConfirmError::Returned) => {}
-                confirmed => return confirmed.map(drop).map_err(|error| error.copying_to(queue)),
+                Err(error) => return Err(error.copying_to(queue)),
             }
         }
         Err(ConfirmError::Returned.copying_to(queue))

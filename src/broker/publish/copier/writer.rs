@@ -6,7 +6,9 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::broker::error::Error;
-use crate::broker::publish::confirm::{COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_timed_out};
+use crate::broker::publish::confirm::{
+    COPY_DEADLINE, ConfirmError, Confirmed, InFlight, copy_nacked, copy_timed_out,
+};
 use crate::broker::publish::content::Publishable;
 use crate::broker::topology::Topology;
 use crate::broker::transport::{Connection, LentChannel};
@@ -38,7 +40,7 @@ impl Writer {
     /// A result for each copy.
     pub async fn write(&self, channel: LentChannel<'_>, copies: Vec<Publishable>) -> Vec<Copied> {
         let count = copies.len();
-        let result = |proof: Option<_>| proof.ok_or_else(|| ConfirmError::Nacked.copying_to(&self.queue));
+        let result = |proof: Option<_>| proof.ok_or_else(|| copy_nacked(&self.queue));
         match self.proofs(channel, copies).await {
             Ok(proofs) => proofs.into_iter().map(result).collect(),
             Err(error) => (0..count).map(|_| Err(error.clone())).collect(),

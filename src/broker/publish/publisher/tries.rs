@@ -16,8 +16,6 @@ use crate::message::Outgoing;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 
-pub(super) const NACKED: &str = "a queue refused the message; it may be full";
-
 /// A place for each message, which is empty if a queue refused it.
 type Proofs = Vec<Option<Confirmed>>;
 
@@ -54,9 +52,6 @@ pub(super) async fn try_on(connection: &Connection, messages: &[Outgoing]) -> Re
         Ok(Ok(Err(ConfirmError::Returned))) => {
             let why = format!("exchange `{exchange}` routes the key `{routing_key}` to no queue");
             return Err(TryError::Refused(PublishRefusal::Unroutable, why));
-        }
-        Ok(Ok(Err(ConfirmError::Nacked))) => {
-            return Err(TryError::Refused(PublishRefusal::Nacked, NACKED.to_owned()));
         }
         Ok(Ok(Err(ConfirmError::Closed(error)))) => match refusal(&error) {
             Some(refusal) => return Err(TryError::Refused(refusal, describe(&error))),
